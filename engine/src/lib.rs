@@ -5,6 +5,7 @@ mod error;
 pub mod events;
 pub mod money;
 pub mod operator;
+pub mod output;
 mod sink;
 mod source;
 pub mod sql;
