@@ -16,10 +16,11 @@ async fn query(sql: &str) -> RecordBatch {
 async fn sample() -> RecordBatch {
     query(
         "select account, calls, cast(cost as decimal(38, 18)) as cost,
-                arrow_cast(at, 'Timestamp(Microsecond, Some(\"UTC\"))') as at, map(['team'], [team]) as tags
-         from (values ('acme', 1200, '10.5', '2026-09-01T10:00:00.25Z', 'a'),
-                      ('東京', -3, '0.0000000028', null, null),
-                      (null, 0, null, '2026-09-02T00:00:00Z', 'b')) t(account, calls, cost, at, team)",
+                arrow_cast(at, 'Timestamp(Microsecond, Some(\"UTC\"))') as at, map([label], [team]) as tags
+         from (values ('acme', 1200, '10.5', '2026-09-01T10:00:00.25Z', 'team', 'a'),
+                      ('東京', -3, '0.0000000028', null, 'team', null),
+                      (null, 0, null, '2026-09-02T00:00:00Z', 'team', 'b'))
+              t(account, calls, cost, at, label, team)",
     )
     .await
 }
