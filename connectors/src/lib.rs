@@ -1,1 +1,3 @@
+mod file_sink;
 
+pub use file_sink::FileSink;

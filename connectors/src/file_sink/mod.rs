@@ -1,0 +1,206 @@
+//! The `file` sink: a table as one file, or as a folder of part files.
+
+mod compression;
+mod partition;
+mod staging;
+#[cfg(test)]
+mod tests;
+
+use std::path::{self, Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::prelude::ident;
+use futures::TryStreamExt;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio::sync::mpsc;
+use tokio::task::{JoinError, spawn_blocking};
+use weir_engine::config::{ConfigPath, OneOrMany};
+use weir_engine::output::Format;
+use weir_engine::{Delivery, Error, Problem, Result, Sink, SinkConfig};
+
+use compression::Compression;
+use staging::Staging;
+
+/// Writes a table to one file, or to a folder of part files.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FileSink {
+    /// A file if it ends in a format's extension, as in `daily.csv` or `calls.jsonl.gz`; otherwise a folder.
+    pub path: ConfigPath,
+    /// `csv`, `jsonl`, `json` or `parquet`. By default a file's extension decides, and a folder holds Parquet.
+    pub format: Option<Format>,
+    /// `gzip` or `zstd`, for the text formats. By default a file's extension decides, and a folder has none.
+    pub compression: Option<Compression>,
+    /// Columns whose values name subfolders, as in `account=acme/day=2026-09-01`.
+    #[serde(default)]
+    pub partition_by: OneOrMany<String>,
+}
+
+/// How a file's bytes hold its rows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+struct Encoding {
+    format: Format,
+    compression: Option<Compression>,
+}
+
+#[derive(Debug, Clone)]
+struct Destination {
+    path: PathBuf,
+    is_folder: bool,
+    encoding: Encoding,
+    partition_by: Vec<String>,
+}
+
+impl SinkConfig for FileSink {
+    const TYPE: &'static str = "file";
+
+    fn build(self, schema: SchemaRef) -> Result<Arc<dyn Sink>> {
+        let resolved = self.path.resolve();
+        let path = path::absolute(&resolved).unwrap_or(resolved);
+        let (named_format, named_compression) = extensions(&self.path.text);
+        let format = self.format.or(named_format).unwrap_or(Format::Parquet);
+        let compression = self.compression.or(named_compression);
+        let is_folder = named_format.is_none();
+
+        let mut problems = partition::check(&self.partition_by.0, &schema);
+        let mut report = |key: &str, message: String| problems.push(Problem::new(message).under(key));
+        if self.path.text.trim().is_empty() {
+            report("path", "the path is empty".into());
+        } else if is_folder && named_compression.is_some() {
+            report("path", "name the format before the compression, as in `usage.csv.gz`".into());
+        } else if is_folder && path.is_file() {
+            report("path", "this is a file, but a path without a format's extension means a folder".into());
+        } else if !is_folder && path.is_dir() {
+            report("path", "this is a folder; end the path with `/` to write part files into it".into());
+        }
+        if format == Format::Table {
+            report("format", "`table` is for the terminal; choose from: csv, jsonl, json, parquet".into());
+        } else if let Some(named) = named_format
+            && named != format
+            && (named, format) != (Format::Json, Format::Jsonl)
+        {
+            report("format", format!("the path's extension says {named}, not {format}"));
+        }
+        if format == Format::Parquet && compression.is_some() {
+            let key = if self.compression.is_some() { "compression" } else { "path" };
+            report(key, "Parquet is always compressed inside, with zstd; leave the compression out".into());
+        } else if let Some(given) = self.compression
+            && !is_folder
+            && named_compression != Some(given)
+        {
+            report("compression", format!("the path must then end in `.{}`", given.extension()));
+        }
+        if !is_folder && !self.partition_by.0.is_empty() {
+            report("partition_by", "one file cannot be partitioned; give a folder as the path".into());
+        }
+        if !problems.is_empty() {
+            return Err(Error::Config(problems));
+        }
+        let encoding = Encoding { format, compression };
+        Ok(Arc::new(Destination { path, is_folder, encoding, partition_by: self.partition_by.0 }))
+    }
+}
+
+/// The format and the compression that a name ends in.
+fn extensions(name: &str) -> (Option<Format>, Option<Compression>) {
+    let mut last_first = name.rsplit('.').take(name.matches('.').count()).peekable();
+    let compression = last_first.peek().and_then(|last| Compression::from_extension(last));
+    let format = last_first.nth(compression.is_some().into()).and_then(|extension| {
+        if extension.eq_ignore_ascii_case("ndjson") { Some(Format::Jsonl) } else { extension.parse().ok() }
+    });
+    (format.filter(|format| *format != Format::Table), compression)
+}
+
+impl Encoding {
+    fn extension(self) -> String {
+        match self.compression {
+            Some(compression) => format!("{}.{}", self.format, compression.extension()),
+            None => self.format.to_string(),
+        }
+    }
+}
+
+#[async_trait]
+impl Sink for Destination {
+    fn fingerprint(&self) -> String {
+        format!("file {:?} as {} by {:?}", self.path, self.encoding.extension(), self.partition_by)
+    }
+
+    fn wants_whole_table(&self) -> bool {
+        !self.is_folder
+    }
+
+    async fn publish(&self, delivery: Delivery) -> Result<()> {
+        let Delivery { owner, epoch, replaces, mut rows } = delivery;
+        if !self.is_folder && !replaces {
+            return Err(Error::Internal(format!("{} was sent part of a table", self.path.display())));
+        }
+        if !self.partition_by.is_empty() {
+            // Sorted rows need one open file at a time, and the sort spills within the memory limit.
+            rows = rows.sort_by(self.partition_by.iter().map(ident).collect())?;
+        }
+        let mut stream = rows.execute_stream().await?;
+        let (sender, receiver) = mpsc::channel(1);
+        let (destination, schema) = (self.clone(), stream.schema());
+        let staged = spawn_blocking(move || destination.stage(owner, replaces, schema, receiver));
+        let fed: Result<()> = async move {
+            while let Some(batch) = stream.try_next().await? {
+                if sender.send(batch).await.is_err() {
+                    break; // Staging has failed, and says why below.
+                }
+            }
+            Ok(())
+        }
+        .await;
+        let staged = staged.await.map_err(interrupted)??;
+        fed?;
+        let file = (!self.is_folder).then(|| self.file());
+        let commit = move || match file {
+            Some(file) => staged.replace_file(&file),
+            None => staged.add_parts(epoch, replaces),
+        };
+        spawn_blocking(commit).await.map_err(interrupted)?
+    }
+}
+
+impl Destination {
+    /// Writes the rows where no reader looks.
+    fn stage(
+        &self,
+        owner: String,
+        replaces: bool,
+        schema: SchemaRef,
+        mut batches: mpsc::Receiver<RecordBatch>,
+    ) -> Result<Staging> {
+        let root = if self.is_folder { self.path.clone() } else { parent(&self.file()).to_owned() };
+        let mut staging = Staging::new(root, owner, self.encoding, schema)?;
+        if replaces && self.partition_by.is_empty() {
+            // An empty table is still a file, so that readers find its columns.
+            staging.part(Path::new(""))?;
+        }
+        while let Some(batch) = batches.blocking_recv() {
+            for (folder, rows) in partition::split(&batch, &self.partition_by)? {
+                staging.write(&folder, &rows)?;
+            }
+        }
+        staging.close_part()?;
+        Ok(staging)
+    }
+
+    /// The one file, or what it links to: a rename would replace the link itself.
+    fn file(&self) -> PathBuf {
+        self.path.canonicalize().unwrap_or_else(|_| self.path.clone())
+    }
+}
+
+fn parent(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
+}
+
+fn interrupted(error: JoinError) -> Error {
+    Error::Internal(format!("writing files: {error}"))
+}
