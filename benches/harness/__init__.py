@@ -1,0 +1,1 @@
+"""Times Weir beside its peers on one metering job."""
