@@ -1,0 +1,158 @@
+//! Turns paths, folders and globs into files.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use walkdir::WalkDir;
+use weir_engine::config::ConfigPath;
+use weir_engine::{Error, Problem, Result};
+
+use super::Format;
+use super::input::{Input, STANDARD_INPUT};
+
+/// Below this many files a thread, starting one costs more than it saves.
+const FILES_PER_THREAD: usize = 200;
+
+#[derive(Debug, Clone)]
+pub struct Paths {
+    pub paths: Vec<ConfigPath>,
+    pub format: Option<Format>,
+    /// Whether saved streams mean anything to the reader.
+    pub saved_streams: bool,
+}
+
+/// What may be absent without that being an error.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Tolerate {
+    Nothing,
+    EmptyFolders,
+    Anything,
+}
+
+/// Counts by reason.
+pub type Skipped = BTreeMap<String, u64>;
+
+#[derive(Debug, Default)]
+pub struct Listing {
+    /// In the order of their paths.
+    pub inputs: Vec<Input>,
+    pub skipped: Skipped,
+}
+
+#[derive(Default)]
+struct Found {
+    /// Each path, and whether the user named it.
+    files: Vec<(PathBuf, bool)>,
+    skipped: Skipped,
+}
+
+impl Found {
+    fn skip(&mut self, reason: &str) {
+        *self.skipped.entry(reason.to_owned()).or_default() += 1;
+    }
+}
+
+impl Paths {
+    pub fn list(&self, tolerate: Tolerate) -> Result<Listing> {
+        let mut found = Found::default();
+        for path in &self.paths {
+            let before = found.files.len();
+            let matches = matches(path, tolerate)?;
+            for path in &matches {
+                match path.is_dir() && path != Path::new(STANDARD_INPUT) {
+                    true => self.walk(path, &mut found)?,
+                    false => found.files.push((path.clone(), true)),
+                }
+            }
+            let shown = || path.resolve().display().to_string();
+            let problem = match tolerate {
+                Tolerate::Nothing | Tolerate::EmptyFolders if matches.is_empty() => {
+                    Problem::new(format!("`{}` matches no file", shown()))
+                }
+                Tolerate::Nothing if found.files.len() == before => {
+                    Problem::new(format!("`{}` holds no file of a known format", shown()))
+                        .help("a glob such as `folder/*.txt` takes files whatever their names")
+                }
+                _ => continue,
+            };
+            return Err(problem.under("path").into());
+        }
+        found.files.sort_unstable_by(|a, b| a.0.as_os_str().cmp(b.0.as_os_str()).then(b.1.cmp(&a.1)));
+        found.files.dedup_by(|a, b| a.0.as_os_str() == b.0.as_os_str());
+        let mut inputs = self.inspect_all(&found.files)?;
+        inputs.retain(|input| input.size > 0);
+        Ok(Listing { inputs, skipped: found.skipped })
+    }
+
+    fn walk(&self, folder: &Path, found: &mut Found) -> Result<()> {
+        let mut entries = WalkDir::new(folder).min_depth(1).follow_links(true).into_iter();
+        while let Some(entry) = entries.next() {
+            let entry = match entry {
+                Ok(entry) => entry,
+                Err(error)
+                    if error.loop_ancestor().is_some() || error.path().is_some_and(Path::is_symlink) =>
+                {
+                    found.skip("broken link");
+                    continue;
+                }
+                Err(error) => return Err(Error::at(error.path().unwrap_or(folder).to_owned())(error.into())),
+            };
+            if entry.file_name().as_encoded_bytes().starts_with(b".") {
+                found.skip("hidden file or folder");
+                if entry.file_type().is_dir() {
+                    entries.skip_current_dir();
+                }
+            } else if entry.file_type().is_file() && self.takes(entry.path()) {
+                found.files.push((entry.into_path(), false));
+            } else if !entry.file_type().is_dir() {
+                found.skip("file of another format");
+            }
+        }
+        Ok(())
+    }
+
+    fn takes(&self, path: &Path) -> bool {
+        Format::of_name(path).is_some_and(|named| match self.format {
+            Some(wanted) => wanted.canonical() == named,
+            None => self.saved_streams || !named.is_saved_stream(),
+        })
+    }
+
+    fn inspect_all(&self, files: &[(PathBuf, bool)]) -> Result<Vec<Input>> {
+        let inspect = |files: &[(PathBuf, bool)]| -> Result<Vec<Input>> {
+            files.iter().map(|(path, named)| Input::inspect(path, *named, self.format)).collect()
+        };
+        if files.len() <= FILES_PER_THREAD {
+            return inspect(files);
+        }
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let shares = files.chunks(files.len().div_ceil(cores).max(FILES_PER_THREAD));
+        std::thread::scope(|scope| {
+            let threads: Vec<_> = shares.map(|share| scope.spawn(move || inspect(share))).collect();
+            let mut inputs = Vec::with_capacity(files.len());
+            for thread in threads {
+                inputs.extend(thread.join().map_err(|_| Error::Internal("listing files failed".into()))??);
+            }
+            Ok(inputs)
+        })
+    }
+}
+
+/// A name that exists means itself, whatever it would mean as a glob.
+fn matches(path: &ConfigPath, tolerate: Tolerate) -> Result<Vec<PathBuf>> {
+    if path.text == STANDARD_INPUT {
+        // Asking what is still there must not wait on a terminal.
+        return Ok(if tolerate == Tolerate::Anything { vec![] } else { vec![STANDARD_INPUT.into()] });
+    }
+    let resolved = path.resolve();
+    if resolved.try_exists().map_err(Error::at(&resolved))? {
+        return Ok(vec![resolved]);
+    }
+    let base = glob::Pattern::escape(&path.base.to_string_lossy());
+    let pattern = ConfigPath { base: base.into(), text: path.text.clone() }.resolve();
+    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+    let paths = glob::glob_with(&pattern.to_string_lossy(), options).map_err(|error| {
+        Problem::new(format!("`{}` is neither a file nor a glob: {}", path.text, error.msg)).under("path")
+    })?;
+    paths.map(|path| path.map_err(|error| Error::at(error.path().to_owned())(error.into()))).collect()
+}

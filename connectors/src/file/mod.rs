@@ -1,0 +1,35 @@
+//! The `file` source, and the SQL functions that read a path.
+//!
+//! `listing` finds files, `frames` finds their records, and `reader` hands those to the dialects or to
+//! `flat` tables. Between runs, `reconcile` matches files to the streams of the last `position`.
+
+mod attribution;
+mod config;
+mod copies;
+mod earlier;
+mod flat;
+mod format;
+mod formula;
+mod frames;
+mod functions;
+mod input;
+mod listing;
+mod position;
+mod reader;
+mod reconcile;
+mod rows;
+mod scan;
+mod source;
+mod survey;
+#[cfg(test)]
+mod tests;
+mod window;
+
+pub use config::FileSource;
+pub use flat::cells::ColumnType;
+pub use format::Format;
+pub use functions::table_functions;
+
+pub fn register_operators(codec: &mut weir_engine::operator::Codec) {
+    codec.register::<scan::Scan>();
+}

@@ -1,0 +1,85 @@
+//! What the source has consumed, as committed with each epoch.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use weir_engine::{Error, Position, Result};
+
+const VERSION: u64 = 1;
+
+/// The length and hash of the start of some content.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Digest(pub u64, pub u64);
+
+/// A place between two records.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cursor {
+    pub offset: u64,
+    /// Line ends before it.
+    pub lines: u64,
+}
+
+/// A record that was rejected but not consumed, because the file ends inside it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tail {
+    pub position: u64,
+    pub line: u64,
+    pub cause: String,
+}
+
+/// Content that only ever grows, wherever it is kept.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Stream {
+    pub id: i64,
+    /// Where it was last seen, and that file's stamp, which is 0 once the file has gone.
+    pub path: String,
+    pub stamp: u64,
+    /// Its first bytes, to find candidates quickly.
+    pub head: Digest,
+    /// Its complete records. A file that starts with these continues the stream.
+    pub known: Digest,
+    pub known_lines: u64,
+    /// How much of that has been delivered.
+    pub read: Cursor,
+    /// Hashes of a few records, to tell an edited file from a new one.
+    pub samples: Vec<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tail: Option<Tail>,
+    /// Rows before this offset may have been delivered from other positions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub edited_until: Option<u64>,
+    /// The stamp of an edited file that was reported and left unread.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refused: Option<u64>,
+    /// Shorter copies, which `known` alone cannot recognise.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub copies: Vec<Digest>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct State {
+    version: u64,
+    pub streams: Vec<Stream>,
+    /// The stamps of files known to repeat a stream.
+    pub copies: BTreeSet<u64>,
+}
+
+impl State {
+    pub fn load(position: Option<&Position>) -> Result<Self> {
+        let Some(position) = position else {
+            return Ok(Self { version: VERSION, streams: Vec::new(), copies: BTreeSet::new() });
+        };
+        if let Some(version) = position["version"].as_u64().filter(|version| *version > VERSION) {
+            return Err(Error::Refused(format!(
+                "a newer Weir saved this source's position (version {version}); this one reads up to {VERSION}"
+            )));
+        }
+        Self::deserialize(position)
+            .map_err(|error| Error::Refused(format!("this source's saved position is damaged: {error}")))
+    }
+
+    pub fn save(&self) -> Result<Position> {
+        serde_json::to_value(self).map_err(|error| Error::Internal(error.to_string()))
+    }
+}

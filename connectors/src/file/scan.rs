@@ -1,0 +1,169 @@
+//! The plan node: which bytes of which files each partition reads, and what becomes of them.
+
+use std::sync::Arc;
+
+use datafusion::error::DataFusionError;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use serde::{Deserialize, Serialize};
+use weir_engine::events::EventTable;
+use weir_engine::operator::{Operator, Plan, Task};
+
+use super::Format;
+use super::attribution::Attribution;
+use super::earlier::Earlier;
+use super::flat::mapping::Mapping;
+use super::flat::sheet::Wanted;
+use super::input::Input;
+use super::listing::Skipped;
+use super::position::Cursor;
+use super::reader::Reader;
+use crate::dialects::Options;
+
+/// Less than this is not worth a partition of its own.
+const LEAST_SHARE: u64 = if cfg!(test) { 256 } else { 1 << 20 };
+/// What opening a file and decompressing a byte cost, in bytes of plain reading.
+const OPENING_COST: u64 = LEAST_SHARE / 128;
+const COMPRESSED_COST: u64 = 12;
+
+/// How records become rows.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Shape {
+    pub source: String,
+    pub options: Options,
+    pub separator: Option<u8>,
+    pub decimal_comma: Option<bool>,
+    pub events: Option<EventTable>,
+    /// With `events`: how flat tables become them, and what SQL sets afterwards.
+    pub mapping: Mapping,
+    pub attribution: Attribution,
+    /// Without `events`: the table's columns, and whether they were inferred rather than declared.
+    pub columns: Vec<Wanted>,
+    pub inferred: bool,
+}
+
+/// The records of one stream that start from `start` up to `stop`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Extent {
+    pub input: Arc<Input>,
+    pub stream: i64,
+    pub start: Cursor,
+    pub stop: Option<u64>,
+    pub edited_until: Option<u64>,
+}
+
+impl Extent {
+    /// Stored bytes, which are the unit of progress.
+    fn span(&self) -> (u64, u64) {
+        match self.input.is_seekable() {
+            true => (self.start.offset, self.stop.unwrap_or(self.input.size)),
+            false => (0, self.input.size),
+        }
+    }
+
+    fn cost(&self) -> u64 {
+        let (from, to) = self.span();
+        OPENING_COST + (to - from) * if self.input.is_seekable() { 1 } else { COMPRESSED_COST }
+    }
+}
+
+/// A reject that was found before the scan.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Notice {
+    pub origin: String,
+    pub line: u64,
+    pub stream: i64,
+    pub position: u64,
+    pub cause: String,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Work {
+    pub extents: Vec<Extent>,
+    pub notices: Vec<Notice>,
+    pub skipped: Skipped,
+}
+
+impl Work {
+    pub fn bytes(&self) -> u64 {
+        self.extents.iter().map(Extent::span).map(|(from, to)| to - from).sum()
+    }
+}
+
+/// Stored bytes of an extent. Its reader moves each inner end forward to a record boundary.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Piece {
+    pub extent: usize,
+    pub from: u64,
+    pub to: u64,
+    pub first: bool,
+    pub last: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Scan {
+    pub shape: Arc<Shape>,
+    pub columns: Vec<usize>,
+    pub work: Arc<Work>,
+    pub partitions: Vec<Vec<Piece>>,
+    #[serde(skip)]
+    pub earlier: Earlier,
+}
+
+impl Scan {
+    /// Gives each partition one run of neighbouring bytes, so that few start in mid-file.
+    pub fn new(shape: Arc<Shape>, columns: Vec<usize>, work: Arc<Work>, most_partitions: usize) -> Self {
+        let total: u64 = work.extents.iter().map(Extent::cost).sum();
+        let count = (total / LEAST_SHARE).clamp(1, most_partitions.max(1) as u64);
+        let share = total / count + 1;
+        let mut partitions = vec![Vec::new(); count as usize];
+        let mut spent = 0;
+        for (index, extent) in work.extents.iter().enumerate() {
+            let (start, stop) = extent.span();
+            let whole = Piece { extent: index, from: start, to: stop, first: true, last: true };
+            if extent.input.is_seekable() && matches!(extent.input.format, Format::Json | Format::Parquet) {
+                let mut from = start;
+                while from < stop {
+                    let at = spent + from - start;
+                    let to = stop.min(from + share - at % share);
+                    partitions[(at / share) as usize].push(Piece {
+                        from,
+                        to,
+                        first: from == start,
+                        last: to == stop,
+                        ..whole
+                    });
+                    from = to;
+                }
+            } else {
+                partitions[((spent + extent.cost() / 2) / share) as usize].push(whole);
+            }
+            spent += extent.cost();
+        }
+        partitions.retain(|pieces| !pieces.is_empty());
+        Self { shape, columns, work, partitions, earlier: Earlier::default() }
+    }
+}
+
+impl Operator for Scan {
+    const NAME: &'static str = "FileScan";
+
+    fn partitions(&self, _: &[Plan]) -> usize {
+        self.partitions.len()
+    }
+
+    fn execute(self: Arc<Self>, task: Task<'_>) -> datafusion::common::Result<SendableRecordBatchStream> {
+        let reader = Box::new(Reader::new(self, &task)?);
+        let batches = futures::stream::try_unfold(reader, |mut reader| async move {
+            loop {
+                // Reading never waits, so other tasks get their turn here.
+                tokio::task::yield_now().await;
+                match reader.next_batch()? {
+                    Some(batch) if batch.num_rows() == 0 => {}
+                    batch => return Ok::<_, DataFusionError>(batch.map(|batch| (batch, reader))),
+                }
+            }
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(task.schema, batches)))
+    }
+}
