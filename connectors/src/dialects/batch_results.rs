@@ -56,3 +56,13 @@ pub fn list(whole: Json, rows: &mut Rows) -> Option<Result<Outcome, Fault>> {
         body::decode_value(item.get("response"), call, rows)
     }))
 }
+
+/// Whether a wrapped Gemini response is a line of Vertex's or Gemini's batch results. Any log may
+/// have a `key`, so Gemini's must have nothing else.
+pub fn is_googles(line: Json) -> bool {
+    let mut is_bare = true;
+    line.each_member(|key, _| {
+        is_bare &= matches!(key.written(), "key" | "response" | "metadata" | "request")
+    });
+    is_bare || !line.get("processed_time").is_null()
+}

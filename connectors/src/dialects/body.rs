@@ -33,7 +33,11 @@ impl Api {
             ("response" | "response.compaction" | "realtime.response", _) => Self::Responses,
             // Codex's and OpenAI's conversation items are of this type too, but name no model.
             (_, "message") if usage.is_reported() || !body.model.is_null() => Self::Anthropic,
-            _ if body.has(mark::CHOICES) && (usage.is_reported() || !body.model.is_null()) => Self::Chat,
+            _ if body.has(mark::CHOICES)
+                && (usage.is_reported() || !body.model.is_null() || body.has(mark::AZURE)) =>
+            {
+                Self::Chat
+            }
             _ if usage.style == Style::Gemini => Self::Gemini,
             _ if body.has(mark::CANDIDATES) && !body.model.is_null() => Self::Gemini,
             _ if usage.style == Style::Bedrock && body.has(mark::CONVERSE) => Self::Converse,
@@ -69,7 +73,8 @@ fn revealed_host(api: Api, body: &Record) -> Option<&'static str> {
         _ if id.starts_with("gen-") => Some("openrouter"),
         _ if body.usage.host.is_some() => body.usage.host,
         Api::Gemini => Some("google"),
-        Api::Converse => Some("aws"),
+        // Several SDKs spell their counts as Bedrock does, but name the model beside them.
+        Api::Converse if body.has(mark::CONVERSE) || body.model.is_null() => Some("aws"),
         Api::Anthropic if id.starts_with("msg_bdrk_") => Some("aws"),
         Api::Anthropic if id.starts_with("msg_vrtx_") => Some("google"),
         _ if body.has(mark::AZURE) => Some("azure"),

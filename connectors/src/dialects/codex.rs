@@ -41,13 +41,17 @@ pub fn decode(line: &Record, context: &mut Context, rows: &mut Rows) -> Result<O
         "session_meta" => {
             let [id, parent, provider, directory] =
                 line.payload.fields(["id", "forked_from_id", "model_provider", "cwd"]);
-            // A fork replays its ancestors' headers before any count. Any other header starts the
-            // next of several rollouts that were joined into one stream.
-            let is_replayed = session.parent.is_some() && session.total.is_none();
-            if !is_replayed
-                && (session.id.is_none() || (session.id != owned(id) && session.parent != owned(id)))
-            {
-                let (id, parent, directory) = (owned(id), owned(parent), owned(directory));
+            let (id, parent, directory) = (owned(id), owned(parent), owned(directory));
+            // A fork replays its ancestors' headers before any count; an old one names its parent in no
+            // other way. Any other header starts the next of several rollouts joined into one stream.
+            let is_replayed = session.id.is_some()
+                && session.total.is_none()
+                && (session.parent.is_some() || parent.is_none());
+            if session.id == id {
+                session.parent = session.parent.take().or(parent);
+            } else if is_replayed {
+                session.parent = session.parent.take().or(id);
+            } else {
                 let provider = names::provider(provider).map(Arc::from);
                 *session = Session { id, parent, provider, directory, ..Session::default() };
             }

@@ -17,6 +17,8 @@ mod panday;
 mod record;
 mod rows;
 mod stream;
+#[cfg(test)]
+mod tests;
 mod tokens;
 mod tools;
 mod unknown;

@@ -98,8 +98,19 @@ pub fn provider(name: Json<'_>) -> Name<'_> {
 
 /// The host that instrumentation names. It may name a framework instead, and says `openai` or
 /// `anthropic` for whatever is reached through those SDKs; none of these tells who bills.
-pub fn instrumented_provider(name: Json) -> Option<&'static str> {
-    known_provider(&lower(name.text())).filter(|name| !matches!(*name, "openai" | "anthropic"))
+pub fn instrumented_provider(name: Json, model: Option<&str>) -> Option<&'static str> {
+    match known_provider(&lower(name.text()))? {
+        "openai" | "anthropic" => None,
+        // Google's agent kit names Google whichever model it calls.
+        "google"
+            if model
+                .and_then(provider_of_model)
+                .is_some_and(|maker| !matches!(maker, "google" | "anthropic" | "mistral")) =>
+        {
+            None
+        }
+        host => Some(host),
+    }
 }
 
 pub fn provider_of_address(address: &str) -> Option<&'static str> {

@@ -191,7 +191,7 @@ fn decode_span(span: Json, resource: &Attributes, rows: &mut Rows) -> Result<(),
     let stated = attributes.first(&["gen_ai.provider.name", "llm.provider", "gen_ai.system", "llm.system"]);
     let provider =
         names::provider_of_address(&attributes.first(&["server.address", "gen_ai.openai.api_base"]).text())
-            .or_else(|| names::instrumented_provider(stated))
+            .or_else(|| names::instrumented_provider(stated, model.as_deref()))
             .or(rows.settings.provider.as_deref())
             .or_else(|| names::provider_of_model(model.as_deref()?));
     let response_id = attributes.first(&["gen_ai.response.id"]);

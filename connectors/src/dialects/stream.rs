@@ -28,6 +28,8 @@ pub struct Stream {
     /// Anthropic's deltas restate some counts and leave the others standing.
     usage: IndexMap<String, String>,
     web_searches: i64,
+    /// Of all events: Azure shows itself only in a first chunk that has nothing else.
+    marks: u32,
     /// Whether the last event of a complete stream was seen.
     pub is_over: bool,
 }
@@ -62,9 +64,13 @@ impl<'a> Event<'a> {
         }
     }
 
-    /// An end marker alone, or Azure's opening chunk of filter results, starts no call.
+    /// An end marker alone starts no call.
     pub fn can_start(&self) -> bool {
-        self.is_first || self.body.usage.is_reported() || !self.body.id.or(self.body.model).is_blank()
+        let body = self.body;
+        self.is_first
+            || body.usage.is_reported()
+            || body.has(mark::AZURE)
+            || !body.id.or(body.model).is_blank()
     }
 }
 
@@ -81,6 +87,7 @@ impl Stream {
             last: String::new(),
             usage: IndexMap::new(),
             web_searches: 0,
+            marks: 0,
             is_over: false,
         }
     }
@@ -112,6 +119,7 @@ impl Stream {
         } else if body.usage.is_reported() || self.api == Api::Responses {
             body.whole.written().clone_into(&mut self.last);
         }
+        self.marks |= body.marks;
         self.web_searches = self.web_searches.max(body.web_searches);
         // Gemini has no end marker, and its older streams have no id to tell the next one by.
         let finishes = |candidate: &Json| !candidate.get("finishReason").is_null();
@@ -141,7 +149,7 @@ impl Stream {
         body.model = body.model.or(head.model);
         body.created = head.created.or(body.created);
         body.tier = body.tier.or(head.tier);
-        body.marks |= head.marks;
+        body.marks = self.marks;
         body.web_searches = self.web_searches;
         // Only the Responses API ends with the whole response; a chunk is not one.
         if self.api != Api::Responses {

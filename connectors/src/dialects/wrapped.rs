@@ -5,7 +5,7 @@ use weir_engine::events::EventTable;
 use super::body::{self, Api};
 use super::record::{Record, mark};
 use super::rows::{Call, Labels, Rows, Tags};
-use super::{Fault, Outcome, names, tools, unknown};
+use super::{Fault, Outcome, batch_results, names, tools, unknown};
 use crate::json::Json;
 
 #[inline]
@@ -69,7 +69,8 @@ fn respond(outer: &Record, body: &Record, is_wrapped: bool, rows: &mut Rows) -> 
         if call.labels.time.is_none() {
             call.labels.time = rows.time(outer.created)?;
         }
-        if api == Api::Gemini && outer.has(mark::GOOGLE_BATCH_LINE) {
+        if api == Api::Gemini && outer.has(mark::GOOGLE_BATCH_LINE) && batch_results::is_googles(outer.whole)
+        {
             call.tier = Some("batch".into());
         }
     }
