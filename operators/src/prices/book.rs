@@ -4,7 +4,7 @@ use foldhash::{HashMap, HashMapExt};
 use weir_engine::{Error, Problem, Result, money};
 
 use super::card::{Card, Sheet};
-use super::catalogue::Catalogue;
+use super::catalogue::{Catalogue, Listing};
 use super::config::PricesConfig;
 use super::contract::{Contract, GLOBAL, STANDARD, region_name, tier_name};
 use super::tariff::{Deal, Tariff};
@@ -67,6 +67,10 @@ impl PriceBook {
         }
         for (name, model) in &config.aliases {
             let model = fold(model);
+            if book.aliases.get(&fold(name)) != Some(&model) {
+                let problem = Problem::new("another alias differs from this one only in letter case");
+                problems.push(problem.under(name).under("aliases"));
+            }
             let own = |pattern: &String| names::fits(&fold(pattern), &model);
             if !config.models.iter().filter_map(|entry| entry.model.as_ref()).any(own) && !book.lists(&model)
             {
@@ -78,9 +82,16 @@ impl PriceBook {
         if problems.is_empty() { Ok(book) } else { Err(Error::Config(problems)) }
     }
 
+    /// The line for `provider/model`, or for a model at its own vendor.
+    pub(super) fn by_name(&self, name: &str) -> Option<Listing<'_>> {
+        let spelt_out = name
+            .split_once('/')
+            .and_then(|(provider, model)| self.catalogue.find(&providers::canonical(provider), model));
+        spelt_out.or_else(|| self.catalogue.find(providers::infer(name)?, name))
+    }
+
     fn lists(&self, model: &str) -> bool {
-        providers::infer(model).is_some_and(|provider| self.catalogue.find(provider, model).is_some())
-            || self.catalogue.mentions(model)
+        self.catalogue.mentions(model) || self.by_name(model).is_some()
     }
 
     fn is_listed(&self, pattern: &str) -> bool {
@@ -106,14 +117,16 @@ impl PriceBook {
         let logged = route.model.unwrap_or_default().trim().to_lowercase();
         let named = route.provider.map(providers::canonical).filter(|provider| !provider.is_empty());
         let mut spellings = names::spellings(named.as_deref().unwrap_or_default(), &logged);
-        let model = spellings.iter().find_map(|name| self.aliases.get(name)).unwrap_or(&logged);
+        let alias = spellings.iter().find_map(|name| self.aliases.get(name));
+        let model = alias.unwrap_or(&logged);
         let provider = named.as_deref().or_else(|| providers::infer(model)).unwrap_or_default();
         spellings.extend(names::spellings(provider, model));
         let tier = tier_name(route.service_tier);
         // Bedrock's model id already says where the call ran.
         let region = region_name(route.region.filter(|_| provider != "aws"));
 
-        let listing = self.catalogue.find(provider, model);
+        // An alias is the user's word on what to charge, so it may lead to another provider's list.
+        let listing = self.catalogue.find(provider, model).or_else(|| self.by_name(alias?));
         let card = listing.map(|listing| listing.card()).transpose()?;
         let name = match listing {
             Some(listing) => format!("{}/{}", listing.provider, listing.model()),

@@ -31,50 +31,53 @@ pub struct Call<'a> {
     pub file_searches: i64,
 }
 
-/// A count for each of [`Unit::ALL`]. Reasoning is still inside the output here, because few
-/// models price it apart and some providers count it loosely.
-pub(super) type Quantities = [i64; Unit::COUNT];
-
 impl Call<'_> {
     /// The length that long-context rates go by.
+    #[inline]
     pub(super) fn prompt(&self) -> i64 {
         let whole = self.input_tokens.saturating_add(self.cache_read_tokens);
         self.context_tokens.unwrap_or(whole.saturating_add(self.cache_write_tokens))
     }
 
-    /// None if a count is negative or absurd, or parts exceed their bucket.
-    #[inline]
-    pub(super) fn quantities(&self) -> Option<Quantities> {
-        let rest =
-            |bucket: i64, parts: &[i64]| parts.iter().fold(bucket, |rest, part| rest.wrapping_sub(*part));
-        let quantities = [
-            rest(
-                self.input_tokens,
-                &[self.input_audio_tokens, self.input_image_tokens, self.input_video_tokens],
-            ),
-            rest(self.cache_read_tokens, &[self.cache_read_audio_tokens, self.cache_read_image_tokens]),
-            rest(self.cache_write_tokens, &[self.cache_write_1h_tokens, self.cache_write_12h_tokens]),
-            rest(
-                self.output_tokens,
-                &[self.output_audio_tokens, self.output_image_tokens, self.output_video_tokens],
-            ),
-            self.cache_write_1h_tokens,
-            self.cache_write_12h_tokens,
-            self.reasoning_tokens,
-            self.input_audio_tokens,
-            self.input_image_tokens,
-            self.input_video_tokens,
-            self.cache_read_audio_tokens,
-            self.cache_read_image_tokens,
-            self.output_audio_tokens,
-            self.output_image_tokens,
-            self.output_video_tokens,
-            self.web_searches,
-            self.file_searches,
-            i64::from(self.web_searches > 0),
-            1,
+    /// Divides the call among the units. A quantity is negative where parts exceed their bucket.
+    /// Reasoning stays in the output unless it has a rate, because some providers count it loosely.
+    #[inline(always)]
+    pub(super) fn split(&self, reasoning_apart: bool, mut each: impl FnMut(Unit, i64)) {
+        let reasoning = if reasoning_apart { self.reasoning_tokens } else { 0 };
+        let parts = [
+            (Unit::InputAudio, self.input_audio_tokens),
+            (Unit::InputImage, self.input_image_tokens),
+            (Unit::InputVideo, self.input_video_tokens),
         ];
-        // Below 2^48, far above `MAX_COUNT`, nothing wrapped and a cost fits the money type.
-        (quantities.iter().fold(0, |bits, quantity| bits | quantity) >> 48 == 0).then_some(quantities)
+        bucket(Unit::Input, self.input_tokens, parts, &mut each);
+        let parts = [
+            (Unit::CacheReadAudio, self.cache_read_audio_tokens),
+            (Unit::CacheReadImage, self.cache_read_image_tokens),
+        ];
+        bucket(Unit::CacheRead, self.cache_read_tokens, parts, &mut each);
+        let parts = [
+            (Unit::CacheWrite1h, self.cache_write_1h_tokens),
+            (Unit::CacheWrite12h, self.cache_write_12h_tokens),
+        ];
+        bucket(Unit::CacheWrite, self.cache_write_tokens, parts, &mut each);
+        let parts = [
+            (Unit::Reasoning, reasoning),
+            (Unit::OutputAudio, self.output_audio_tokens),
+            (Unit::OutputImage, self.output_image_tokens),
+            (Unit::OutputVideo, self.output_video_tokens),
+        ];
+        bucket(Unit::Output, self.output_tokens, parts, &mut each);
+        each(Unit::WebSearch, self.web_searches);
+        each(Unit::FileSearch, self.file_searches);
+        each(Unit::GroundedCall, i64::from(self.web_searches > 0));
+        each(Unit::Request, 1);
+    }
+}
+
+#[inline(always)]
+fn bucket<const N: usize>(unit: Unit, whole: i64, parts: [(Unit, i64); N], each: &mut impl FnMut(Unit, i64)) {
+    each(unit, parts.iter().fold(whole, |rest, (_, part)| rest.wrapping_sub(*part)));
+    for (unit, part) in &parts {
+        each(*unit, *part);
     }
 }

@@ -32,6 +32,7 @@ pub(super) struct Sheet {
 }
 
 impl Sheet {
+    #[inline]
     pub fn applies(&self, time: i64, prompt: i64) -> bool {
         self.from.is_none_or(|from| time >= from)
             && self.above.is_none_or(|above| prompt > above)

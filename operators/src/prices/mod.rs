@@ -16,6 +16,8 @@ mod providers;
 mod rates;
 mod show;
 mod tariff;
+#[cfg(test)]
+mod tests;
 
 pub use book::{PriceBook, Route};
 pub use call::Call;

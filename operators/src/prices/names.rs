@@ -33,6 +33,8 @@ pub(super) fn spellings(provider: &str, model: &str) -> Vec<String> {
     if name.starts_with("ft:") {
         name = name.match_indices(':').nth(1).map_or(name, |(end, _)| &name[..end]);
     }
+    // Azure writes a fine-tune as `BASE.ft-id`.
+    name = name.find(".ft-").map_or(name, |at| &name[..at + ".ft".len()]);
     stems.push(name);
     if provider == "aws" {
         let local = without_geography(name).unwrap_or(name);

@@ -1,17 +1,17 @@
 //! Pricing a batch of `model_calls`.
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hasher};
 use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayRef, AsArray, Decimal128Builder, Int64Array, RecordBatch, StringViewArray, UInt32Array,
 };
-use arrow::buffer::ScalarBuffer;
-use arrow::compute::{CastOptions, cast_with_options, take};
+use arrow::buffer::{BooleanBuffer, ScalarBuffer};
+use arrow::compute::{CastOptions, cast_with_options, is_not_null, take};
 use arrow::datatypes::{Decimal128Type, Int64Type, TimestampMicrosecondType};
 use foldhash::fast::RandomState;
-use foldhash::{HashMap, HashMapExt};
 use hashbrown::HashTable;
+use indexmap::IndexSet;
 use weir_engine::events::Type;
 use weir_engine::money::MONEY;
 use weir_engine::{Error, Result};
@@ -43,69 +43,82 @@ pub struct Priced {
 }
 
 struct Resolved {
-    route: [Option<Box<str>>; 4],
+    /// The bytes of a [`Route`]'s four texts, with nothing for a null, which means the same.
+    key: [Box<[u8]>; 4],
+    hash: u64,
     tariff: Tariff,
-    /// Tells this tariff's `price_source` texts from others'.
-    id: usize,
-}
-
-impl Resolved {
-    fn route(&self) -> Route<'_> {
-        let [provider, model, service_tier, region] = self.route.each_ref().map(Option::as_deref);
-        Route { provider, model, service_tier, region }
-    }
 }
 
 pub struct Pricer {
     book: Arc<PriceBook>,
     now_micros: i64,
-    tariffs: HashTable<Resolved>,
+    resolved: Vec<Resolved>,
+    /// Indexes into `resolved`.
+    places: HashTable<usize>,
     hasher: RandomState,
 }
 
 impl Pricer {
     /// Calls without a time are priced as at `now_micros`.
     pub fn new(book: Arc<PriceBook>, now_micros: i64) -> Self {
-        Self { book, now_micros, tariffs: HashTable::new(), hasher: RandomState::default() }
+        Self {
+            book,
+            now_micros,
+            resolved: Vec::new(),
+            places: HashTable::new(),
+            hasher: RandomState::default(),
+        }
     }
 
     pub fn price(&mut self, batch: &RecordBatch) -> Result<Priced> {
-        if self.tariffs.len() > MAX_TARIFFS {
-            self.tariffs.clear();
-        }
-        let text = |name| Ok::<_, Error>(column(batch, name, Type::Text)?.as_string_view().clone());
-        let (provider, model) = (text("provider")?, text("model")?);
-        let (tier, region, account) = (text("service_tier")?, text("region")?, text("account")?);
+        let rows = batch.num_rows();
+        let places = self.resolve(batch)?;
+        let account = texts(batch, "account")?;
         let time = column(batch, "event_time", Type::Time)?;
         let time = time.as_primitive::<TimestampMicrosecondType>();
         let stated = column(batch, "stated_cost", Type::Decimal)?;
         let stated = stated.as_primitive::<Decimal128Type>();
         let context = integers(batch, "context_tokens")?;
-        let buckets = ["input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens"];
-        let buckets = buckets.iter().map(|name| integers(batch, name)).collect::<Result<Vec<_>>>()?;
+        // A call reported no usage if all its buckets are null.
+        let mut reported = BooleanBuffer::new_unset(rows);
+        for bucket in ["input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens"] {
+            reported = &reported | is_not_null(&integers(batch, bucket)?)?.values();
+        }
         let has_accounts = self.book.contracts.iter().any(|(_, contract)| contract.scope.account.is_some());
 
-        let rows = batch.num_rows();
         let money = || Decimal128Builder::with_capacity(rows).with_data_type(MONEY);
         let (mut cost, mut list_cost) = (money(), money());
         let (mut statuses, mut sources) = (Vec::with_capacity(rows), Vec::with_capacity(rows));
-        let (mut texts, mut text_places) = (Vec::new(), HashMap::new());
+        let mut described = IndexSet::<_, RandomState>::default();
+        let mut latest = vec![None; self.resolved.len()];
 
-        macro_rules! calls {
-            ($($count:ident)*) => {{
-                $(let $count = counts(batch, stringify!($count))?;)*
-                let (buckets, context, account) = (&buckets, &context, &account);
-                move |row: usize| Call {
-                    event_time: time.is_valid(row).then(|| time.value(row)),
-                    account: if has_accounts { text_at(account, row) } else { None },
-                    stated_cost: stated.is_valid(row).then(|| stated.value(row)),
-                    no_usage: buckets.iter().all(|bucket| bucket.is_null(row)),
-                    context_tokens: context.is_valid(row).then(|| context.value(row)),
-                    $($count: $count[row],)*
+        macro_rules! price_rows {
+            ($($count:ident)*) => {
+                $(let $count = counts(batch, stringify!($count))?; let $count = &$count[..rows];)*
+                for (row, &place) in places[..rows].iter().enumerate() {
+                    let call = Call {
+                        event_time: time.is_valid(row).then(|| time.value(row)),
+                        account: if has_accounts { text_at(&account, row) } else { None },
+                        stated_cost: stated.is_valid(row).then(|| stated.value(row)),
+                        no_usage: !reported.value(row),
+                        context_tokens: context.is_valid(row).then(|| context.value(row)),
+                        $($count: $count[row],)*
+                    };
+                    let quote = self.resolved[place].tariff.quote(&call, self.now_micros);
+                    cost.append_option(quote.cost);
+                    list_cost.append_option(quote.list_cost);
+                    statuses.push(quote.status as u32);
+                    // A tariff's calls nearly always share one basis.
+                    let source = match latest[place] {
+                        Some((basis, source)) if basis == quote.basis => source,
+                        _ => described.insert_full((place, quote.basis)).0 as u32,
+                    };
+                    latest[place] = Some((quote.basis, source));
+                    sources.push(source);
                 }
-            }};
+            };
         }
-        let call_at = calls!(
+        price_rows!(
             input_tokens cache_read_tokens cache_write_tokens output_tokens
             reasoning_tokens cache_write_1h_tokens cache_write_12h_tokens
             input_audio_tokens input_image_tokens input_video_tokens
@@ -113,23 +126,7 @@ impl Pricer {
             output_audio_tokens output_image_tokens output_video_tokens
             web_searches file_searches
         );
-        let now_micros = self.now_micros;
-        for row in 0..rows {
-            let resolved = self.resolve(Route {
-                provider: text_at(&provider, row),
-                model: text_at(&model, row),
-                service_tier: text_at(&tier, row),
-                region: text_at(&region, row),
-            })?;
-            let quote = resolved.tariff.quote(&call_at(row), now_micros);
-            cost.append_option(quote.cost);
-            list_cost.append_option(quote.list_cost);
-            statuses.push(quote.status as u32);
-            sources.push(*text_places.entry((resolved.id, quote.basis)).or_insert_with(|| {
-                texts.push(resolved.tariff.describe(quote.basis));
-                texts.len() as u32 - 1
-            }));
-        }
+        let texts = described.iter().map(|(place, basis)| self.resolved[*place].tariff.describe(*basis));
         let spread =
             |texts: StringViewArray, places: Vec<u32>| take(&texts, &UInt32Array::from(places), None);
         Ok(Priced {
@@ -140,22 +137,39 @@ impl Pricer {
         })
     }
 
-    #[inline]
-    fn resolve(&mut self, route: Route) -> Result<&Resolved> {
-        let Self { book, tariffs, hasher, .. } = self;
-        let (hash, id) = (hasher.hash_one(route), tariffs.len());
-        Ok(match tariffs.find_entry(hash, |known| known.route() == route) {
-            Ok(known) => known.into_mut(),
-            Err(absent) => {
-                let tariff = book.tariff(route)?;
-                let route = [route.provider, route.model, route.service_tier, route.region];
-                let resolved = Resolved { route: route.map(|text| text.map(Box::from)), tariff, id };
-                absent
-                    .into_table()
-                    .insert_unique(hash, resolved, |known| hasher.hash_one(known.route()))
-                    .into_mut()
-            }
-        })
+    /// Each row's index into `resolved`.
+    fn resolve(&mut self, batch: &RecordBatch) -> Result<Vec<usize>> {
+        if self.resolved.len() > MAX_TARIFFS {
+            self.resolved.clear();
+            self.places.clear();
+        }
+        let Self { book, resolved, places, hasher, .. } = self;
+        let (provider, model) = (texts(batch, "provider")?, texts(batch, "model")?);
+        let (tier, region) = (texts(batch, "service_tier")?, texts(batch, "region")?);
+        let mut found = Vec::with_capacity(batch.num_rows());
+        for row in 0..batch.num_rows() {
+            let route =
+                [text_at(&provider, row), text_at(&model, row), text_at(&tier, row), text_at(&region, row)];
+            let key = route.map(|text| text.unwrap_or_default().as_bytes());
+            let mut state = hasher.build_hasher();
+            key.iter().filter(|text| !text.is_empty()).for_each(|text| state.write(text));
+            let hash = state.finish();
+            // Most tiers and regions are empty, and comparing those needs no call to `memcmp`.
+            let same =
+                |known: &[u8], text: &[u8]| known.len() == text.len() && (text.is_empty() || known == text);
+            let is_known =
+                |place: &usize| resolved[*place].key.iter().zip(&key).all(|(known, text)| same(known, text));
+            found.push(match places.find(hash, is_known) {
+                Some(place) => *place,
+                None => {
+                    let [provider, model, service_tier, region] = route;
+                    let tariff = book.tariff(Route { provider, model, service_tier, region })?;
+                    resolved.push(Resolved { key: key.map(Box::from), hash, tariff });
+                    *places.insert_unique(hash, resolved.len() - 1, |place| resolved[*place].hash).get()
+                }
+            });
+        }
+        Ok(found)
     }
 }
 
@@ -163,6 +177,10 @@ fn column(batch: &RecordBatch, name: &str, holds: Type) -> Result<ArrayRef> {
     let missing = || Error::Internal(format!("pricing needs the column `{name}`"));
     let strict = CastOptions { safe: false, ..CastOptions::default() };
     Ok(cast_with_options(batch.column_by_name(name).ok_or_else(missing)?, &holds.arrow(), &strict)?)
+}
+
+fn texts(batch: &RecordBatch, name: &str) -> Result<StringViewArray> {
+    Ok(column(batch, name, Type::Text)?.as_string_view().clone())
 }
 
 fn integers(batch: &RecordBatch, name: &str) -> Result<Int64Array> {
@@ -178,7 +196,7 @@ fn counts(batch: &RecordBatch, name: &str) -> Result<ScalarBuffer<i64>> {
     })
 }
 
-#[inline]
+#[inline(always)]
 fn text_at(texts: &StringViewArray, row: usize) -> Option<&str> {
     texts.is_valid(row).then(|| texts.value(row))
 }

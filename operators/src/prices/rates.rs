@@ -154,6 +154,7 @@ impl Rates {
 impl Index<Unit> for Rates {
     type Output = Option<Rate>;
 
+    #[inline]
     fn index(&self, unit: Unit) -> &Option<Rate> {
         &self.0[unit as usize]
     }

@@ -8,7 +8,7 @@ use weir_engine::{Result, money};
 use super::card::{Card, Sheet};
 use super::contract::STANDARD;
 use super::rates::{Rates, Unit};
-use super::{PriceBook, names, providers};
+use super::{PriceBook, names};
 
 /// These get a column each; the others share `other_rates`.
 const COLUMNS: [Unit; 4] = [Unit::Input, Unit::CacheRead, Unit::CacheWrite, Unit::Output];
@@ -65,7 +65,7 @@ impl PriceBook {
         }));
 
         let model = self.aliases.get(&name).unwrap_or(&name);
-        let exact = providers::infer(model).and_then(|provider| self.catalogue.find(provider, model));
+        let exact = self.by_name(model);
         for listing in self.catalogue.listings() {
             let is_exact =
                 exact.is_some_and(|e| (e.provider, e.model()) == (listing.provider, listing.model()));

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::call::{Call, Quantities};
+use super::call::Call;
 use super::card::Sheet;
 use super::contract::Scope;
 use super::rates::{Rates, Unit};
@@ -70,40 +70,41 @@ impl Quote<'_> {
     /// The lines that sum to `cost`, given the call that was quoted. A stated cost has none.
     pub fn lines(&self, call: &Call) -> Vec<Line> {
         let mut lines = Vec::new();
-        match self
-            .rates
-            .zip(call.quantities())
-            .map(|(rates, used)| charge(rates, used, |line| lines.push(line)))
-        {
+        match self.rates.map(|rates| charge(rates, call, |line| lines.push(line))) {
             Some(Ok(_)) => lines,
             _ => Vec::new(),
         }
     }
 }
 
-#[inline]
-fn charge(rates: &Rates, mut used: Quantities, mut each: impl FnMut(Line)) -> Result<i128, Basis> {
-    match rates[Unit::Reasoning] {
-        Some(_) if used[Unit::Reasoning as usize] > used[Unit::Output as usize] => {
-            return Err(Basis::BadCounts);
-        }
-        Some(_) => used[Unit::Output as usize] -= used[Unit::Reasoning as usize],
-        None => used[Unit::Reasoning as usize] = 0,
-    }
-    let mut total = 0;
-    for (unit, quantity) in Unit::ALL.into_iter().zip(used) {
-        match (quantity, rates[unit]) {
-            (0, _) => {}
-            (_, Some(rate)) => {
-                total += i128::from(rate) * i128::from(quantity.cast_unsigned());
-                each(Line { unit, quantity, rate: rate.into() });
+#[inline(always)]
+fn charge(rates: &Rates, call: &Call, mut each: impl FnMut(Line)) -> Result<i128, Basis> {
+    let (mut total, mut bits, mut missing) = (0u128, 0, None);
+    call.split(
+        rates[Unit::Reasoning].is_some(),
+        #[inline(always)]
+        |unit, quantity| {
+            if quantity == 0 {
+                return;
             }
-            // Few models have a fee per call, and those that do list it.
-            (_, None) if matches!(unit, Unit::Request | Unit::GroundedCall) => {}
-            (_, None) => return Err(Basis::NoRate(unit)),
-        }
+            bits |= quantity;
+            match rates[unit] {
+                Some(rate) => {
+                    total = total.wrapping_add(u128::from(rate) * u128::from(quantity.cast_unsigned()));
+                    each(Line { unit, quantity, rate: rate.into() });
+                }
+                // Few models have a fee per call, and those that do list it.
+                None if matches!(unit, Unit::Request | Unit::GroundedCall) => {}
+                None => missing = Some(unit),
+            }
+        },
+    );
+    // From 0 to 2^48, far above `MAX_COUNT`, nothing has wrapped and the cost fits the money type.
+    match (bits >> 48, missing) {
+        (0, None) => Ok(total.cast_signed()),
+        (0, Some(unit)) => Err(Basis::NoRate(unit)),
+        _ => Err(Basis::BadCounts),
     }
-    Ok(total)
 }
 
 /// An entry of `prices.models`, worked out for one tariff.
@@ -133,13 +134,12 @@ pub struct Tariff {
 
 impl Tariff {
     /// Prices a call at its own time, or at `now_micros` if it has none.
-    #[inline]
+    #[inline(always)]
     pub fn quote(&self, call: &Call, now_micros: i64) -> Quote<'_> {
         let unknown = |status, basis| Quote { cost: None, list_cost: None, status, basis, rates: None };
-        let quote = match call.quantities() {
-            _ if call.no_usage => unknown(Status::NoUsage, Basis::NoUsage),
-            None => unknown(Status::Unpriced, Basis::BadCounts),
-            Some(used) => self.compute(call, used, call.event_time.unwrap_or(now_micros)),
+        let quote = match call.no_usage {
+            true => unknown(Status::NoUsage, Basis::NoUsage),
+            false => self.compute(call, call.event_time.unwrap_or(now_micros)),
         };
         match call.stated_cost {
             Some(_) => Quote {
@@ -151,17 +151,18 @@ impl Tariff {
         }
     }
 
-    #[inline]
-    fn compute(&self, call: &Call, used: Quantities, time: i64) -> Quote<'_> {
+    #[inline(always)]
+    fn compute(&self, call: &Call, time: i64) -> Quote<'_> {
         let prompt = call.prompt();
-        let total = |rates: Option<&Rates>| charge(rates.ok_or(Basis::NotListed)?, used, |_| {});
+        let total = |rates: Option<&Rates>| charge(rates.ok_or(Basis::NotListed)?, call, |_| {});
         let sheet = self.sheets.iter().rposition(|sheet| sheet.applies(time, prompt));
         let list_rates = sheet.map(|sheet| &self.sheets[sheet].rates);
         let list_cost = total(list_rates);
-        let own = call.account.and_then(|account| self.account_deals.get(account));
-        let deal = own.into_iter().flatten().chain(&self.deals).find(|Deal { scope, .. }| {
+        let covers = |Deal { scope, .. }: &&Deal| {
             scope.dates.contains(&time) && scope.above.is_none_or(|above| prompt > above)
-        });
+        };
+        let own = call.account.and_then(|account| self.account_deals.get(account)?.iter().find(covers));
+        let deal = own.or_else(|| self.deals.iter().find(covers));
         let (rates, cost, status, basis) = match deal {
             Some(deal) => {
                 let rates = sheet.map_or(deal.unlisted.as_ref(), |sheet| deal.by_sheet.get(sheet));

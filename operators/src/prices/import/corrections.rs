@@ -6,10 +6,10 @@ use weir_engine::config::from_yaml;
 use weir_engine::{Error, Result, money};
 
 use super::{Model, Models, Tier, tiers};
-use crate::prices::card::Card;
+use crate::prices::card::{Card, Sheet};
 use crate::prices::config::{Dollars, Moment};
 use crate::prices::names;
-use crate::prices::rates::Unit;
+use crate::prices::rates::{Rates, Unit};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -29,11 +29,16 @@ struct Correction {
     /// Leaves the models unpriced.
     #[serde(default)]
     drop: bool,
+    /// Takes these names off the base's lines. With `card`, each gets a line of its own.
+    #[serde(default)]
+    detach: bool,
     /// Further names of the models.
     #[serde(default)]
     names: Vec<String>,
     /// Replaces the standard rates.
     card: Option<String>,
+    /// Adds a long-context premium that the sources have forgotten.
+    long_context: Option<LongContext>,
     /// Factors on the standard rates, for tiers that the sources lack.
     #[serde(default)]
     tiers: IndexMap<String, Dollars>,
@@ -43,6 +48,31 @@ struct Correction {
     /// Like `fill`, but replaces a rate too.
     #[serde(default)]
     set: IndexMap<String, String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct LongContext {
+    above: i64,
+    /// Factors on the rates for the prompt and for the output.
+    input: Dollars,
+    output: Dollars,
+    until: Option<Moment>,
+}
+
+impl LongContext {
+    fn add_to(&self, card: &mut Card) {
+        // Any other card has a history or a premium of its own by now.
+        let [short] = card.sheets.as_slice() else { return };
+        let (prompt, output) =
+            (short.rates.with_tokens_times(self.input.0), short.rates.with_tokens_times(self.output.0));
+        let rates = Rates::from_fn(|unit| {
+            if unit.lineage().any(|unit| unit == Unit::Output) { output[unit] } else { prompt[unit] }
+        });
+        let after = self.until.map(|until| Sheet { from: Some(until.0), ..short.clone() });
+        card.sheets.push(Sheet { above: Some(self.above), rates, ..short.clone() });
+        card.sheets.extend(after);
+    }
 }
 
 impl Corrections {
@@ -68,6 +98,15 @@ impl Corrections {
 
     /// The corrections to the base, which come before the overlay.
     pub fn replace(&self, models: &mut Models) -> Result<()> {
+        for fix in self.corrections.iter().filter(|fix| fix.detach) {
+            for (provider, pattern) in fix.models.iter().filter_map(|pattern| pattern.split_once('/')) {
+                let Some(models) = models.get_mut(provider) else { continue };
+                models.iter_mut().for_each(|model| model.names.retain(|name| !names::fits(pattern, name)));
+                if fix.card.is_some() {
+                    models.push(Model { names: vec![pattern.to_owned()], ..Model::default() });
+                }
+            }
+        }
         self.each(models, |fix, model| {
             model.names.extend(fix.names.iter().cloned());
             if let Some(card) = &fix.card {
@@ -76,6 +115,7 @@ impl Corrections {
                     .extend(model.card.sheets.drain(..).filter(|sheet| sheet.from > Some(self.checked.0)));
                 model.card = card;
             }
+            fix.long_context.iter().for_each(|premium| premium.add_to(&mut model.card));
             Ok(())
         })
     }

@@ -46,7 +46,10 @@ fn model(entry: &Value) -> Option<Model> {
     let mut model = Model::default();
     literals(&entry["match"], &mut model.names);
     // The id leads the line, unless it is only a label, which might shadow another model's name.
-    let id = entry["id"].as_str().and_then(word).filter(|id| !id.starts_with("regional."));
+    let id = entry["id"]
+        .as_str()
+        .and_then(|id| word(id.trim_end_matches('-')))
+        .filter(|id| !id.starts_with("regional."));
     if let Some(id) =
         id.filter(|id| model.names.is_empty() || model.names.iter().any(|name| related(name, id)))
     {

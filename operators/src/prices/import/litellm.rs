@@ -71,6 +71,9 @@ fn model(entry: &Value) -> Option<Model> {
     // Zero stands for "not known" and for "paid some other way" as often as for "free".
     let base = standard.first().filter(|sheet| sheet.above.is_none())?.rates.clone();
     base[Unit::Input].filter(|rate| *rate > 0 || mode == "moderation")?;
+    if base[Unit::Output] == Some(0) && !["embedding", "moderation"].contains(&mode) {
+        return None;
+    }
     standard.extend(off_peak(&entry["off_peak_pricing"])?);
     for change in entry["scheduled_pricing"].as_array().into_iter().flatten() {
         let from = Some(parse_time(change["effective_at"].as_str()?)?);

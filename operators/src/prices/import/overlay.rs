@@ -44,11 +44,11 @@ fn absorb(models: &mut Models, provider: &str, entry: &Model) -> bool {
     if agrees && list == provider {
         complete(model, entry);
     }
-    // A snapshot, a geography or a reseller may have a price of its own. A bare Bedrock id does
-    // not: LiteLLM gives it the global price, though it is served in one region.
-    let is_bare =
-        provider == "aws" && names::without_geography(name).is_none() && !name.starts_with("us-gov.");
-    agrees || list == provider && (is_bare || model.names.contains(name))
+    // Where they differ the base is right, unless LiteLLM's name is the narrower one and may have
+    // a price of its own: a reseller's, a Bedrock geography's or an OpenAI snapshot's.
+    let is_narrower =
+        provider == "openai" || names::without_geography(name).is_some() || name.starts_with("us-gov.");
+    agrees || list == provider && (model.names.contains(name) || !is_narrower)
 }
 
 fn complete(model: &mut Model, entry: &Model) {
@@ -82,7 +82,11 @@ fn complete(model: &mut Model, entry: &Model) {
 /// Gives the card's current period the entry's long-context rates.
 fn add_long_context(card: &mut Card, entry: &Card) {
     let (Some(short), Some(current)) = (entry.sheets.first(), card.sheets.last().cloned()) else { return };
-    for long in entry.sheets.iter().filter(|sheet| sheet.above.is_some() && sheet.from.is_none()) {
+    // Some entries repeat the short rates under the long keys, and not always faithfully.
+    let is_dearer = |sheet: &&Sheet| sheet.rates[Unit::Input] > short.rates[Unit::Input];
+    for long in
+        entry.sheets.iter().filter(|sheet| sheet.above.is_some() && sheet.from.is_none()).filter(is_dearer)
+    {
         let rates = Rates::from_fn(|unit| {
             let factor = unit.lineage().find_map(|unit| long.rates[unit].zip(short.rates[unit]));
             match factor.filter(|_| unit.is_token()) {
