@@ -57,6 +57,15 @@ pub struct Stream {
     pub copies: Vec<Digest>,
 }
 
+impl Stream {
+    /// The stream named by rejects that last only until the file changes.
+    ///
+    /// It is not the stream's own id, so that they can be withdrawn without the others.
+    pub fn passing_id(&self) -> i64 {
+        !self.id
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct State {
     version: u64,

@@ -185,11 +185,11 @@ impl<'a> Reconciler<'a> {
             window = Window::hashing(input)?;
             digest_at(&mut window, old.known.0)?;
         }
-        let old_tail = old.tail.as_ref().map(|tail| tail.position);
-        let Survey { stream, .. } = survey(input, window, old, self.separator, &[])?;
-        if stream.tail.as_ref().map(|tail| tail.position) != old_tail {
-            self.new_tails.insert(index);
+        if old.tail.is_some() || old.refused.is_some() || (old.stamp == 0 && old.read.offset < old.known.0) {
+            self.found.reread.push(old.passing_id());
         }
+        let Survey { stream, .. } = survey(input, window, old, self.separator, &[])?;
+        self.new_tails.insert(index);
         self.state.streams[index] = stream;
         Ok(Some(index))
     }
@@ -233,10 +233,17 @@ impl<'a> Reconciler<'a> {
         let can_restart = delivered.all(|index| self.is_claimed(index) || edited.contains(&index));
         for Edit { index, file, stream } in edits {
             let old = &mut self.state.streams[index];
+            self.found.reread.push(old.passing_id());
             if self.consumers.rows && !can_restart {
                 old.refused = Some(file.input.stamp);
                 let (origin, cause) = (file.input.origin(), REFUSED.into());
-                self.found.notices.push(Notice { origin, line: 1, stream: old.id, position: 0, cause });
+                self.found.notices.push(Notice {
+                    origin,
+                    line: 1,
+                    stream: old.passing_id(),
+                    position: 0,
+                    cause,
+                });
                 continue;
             }
             *old = Stream { id: old.id, ..stream };
@@ -247,7 +254,7 @@ impl<'a> Reconciler<'a> {
         }
         if self.found.restarted {
             self.state.streams.iter_mut().for_each(|stream| stream.read = Cursor::default());
-            self.found.reread = self.state.streams.iter().map(|stream| stream.id).collect();
+            self.found.reread = self.state.streams.iter().flat_map(|s| [s.id, s.passing_id()]).collect();
             self.new_tails.extend(0..self.state.streams.len());
         }
         Ok(())
@@ -259,7 +266,7 @@ impl<'a> Reconciler<'a> {
         state.streams.retain_mut(|stream| {
             let input = found.inputs.get(&stream.id).filter(|input| input.stamp == stream.stamp);
             let mut notice = |origin, line, position, cause| {
-                found.notices.push(Notice { origin, line, stream: stream.id, position, cause });
+                found.notices.push(Notice { origin, line, stream: stream.passing_id(), position, cause });
             };
             match (input, &stream.tail) {
                 (Some(input), Some(tail)) if new_tails.contains(&index) => {
@@ -277,7 +284,7 @@ impl<'a> Reconciler<'a> {
             // Without one whole record there is nothing to continue, and its reject is out of date.
             let is_void = input.is_none() && stream.known.0 == 0;
             if is_void {
-                found.reread.push(stream.id);
+                found.reread.push(stream.passing_id());
             }
             !is_void
         });

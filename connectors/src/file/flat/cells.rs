@@ -8,7 +8,7 @@ use arrow::array::{
     MapBuilder, MapFieldNames, StringBuilder, TimestampMicrosecondArray,
 };
 use arrow::compute::cast;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Int64Type};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -211,6 +211,11 @@ impl Spelling {
         );
         if (given == &wanted && kind != Kind::Count) || kind == Kind::Text || is_alike {
             return Ok(cast(values, &wanted)?);
+        }
+        if let (Kind::Count, Some(counts)) = (kind, values.as_primitive_opt::<Int64Type>())
+            && counts.iter().flatten().all(|count| (0..=MAX_COUNT).contains(&count))
+        {
+            return Ok(Arc::clone(values));
         }
         // A file's way of writing says nothing about text that Arrow printed from a typed value.
         let printed = Kind::of_arrow(given) != Kind::Text;
