@@ -163,16 +163,17 @@ pub struct Diagnostic {
     pub file: String,
     pub line: usize,
     pub column: usize,
-    /// The text of that line.
-    pub excerpt: String,
+    /// The file's whole text, and the place as a byte offset in it.
+    pub text: std::sync::Arc<str>,
+    pub offset: usize,
     pub message: String,
     pub help: Option<String>,
 }
 
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { file, line, column, excerpt, message, help } = self;
-        write!(f, "{file}:{line}:{column}: {message}\n  | {excerpt}\n  | {:>column$}", "^")?;
+        let Self { file, line, column, message, help, .. } = self;
+        write!(f, "{file}:{line}:{column}: {message}")?;
         help.iter().try_for_each(|help| write!(f, "\n  help: {help}"))
     }
 }

@@ -4,16 +4,20 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::datatypes::{Schema, SchemaRef};
-use arrow::ipc::convert::{IpcSchemaEncoder, fb_to_schema};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::SchemaRef;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{Distribution, EquivalenceProperties, Partitioning};
+use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::stream::RecordBatchReceiverStream;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use datafusion_proto::physical_plan::PhysicalExtensionCodec;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+use crate::store::{decode_schema, encode_schema};
 
 pub type Plan = Arc<dyn ExecutionPlan>;
 
@@ -37,6 +41,51 @@ pub struct Task<'a> {
     pub schema: SchemaRef,
     pub inputs: &'a [Plan],
     pub context: Arc<TaskContext>,
+}
+
+impl Task<'_> {
+    /// The whole of an input, for an operator that gathers its inputs. `None` if there is no such input.
+    pub fn gathered(&self, input: usize) -> Result<Option<SendableRecordBatchStream>> {
+        let run = |plan: &Plan| execute_stream(Arc::clone(plan), Arc::clone(&self.context));
+        self.inputs.get(input).map(run).transpose()
+    }
+
+    /// Runs `produce` as a task of its own, which ends when the returned stream is dropped.
+    pub fn spawn<F>(&self, produce: impl FnOnce(Emitter) -> F) -> SendableRecordBatchStream
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        let mut stream = RecordBatchReceiverStream::builder(Arc::clone(&self.schema), 2);
+        stream.spawn(produce(Emitter { sender: stream.tx(), schema: Arc::clone(&self.schema) }));
+        stream.build()
+    }
+}
+
+/// Where a spawned operator sends its rows.
+pub struct Emitter {
+    sender: tokio::sync::mpsc::Sender<Result<RecordBatch>>,
+    pub schema: SchemaRef,
+}
+
+impl Emitter {
+    pub async fn emit(&self, batch: RecordBatch) {
+        if batch.num_rows() > 0 {
+            // Sending fails only when the reader has gone, and this task is then being cancelled.
+            self.sender.send(Ok(batch)).await.ok();
+        }
+    }
+}
+
+/// The columns of `schema`, each found by name.
+pub fn assemble(
+    schema: &SchemaRef,
+    rows: usize,
+    column: impl FnMut(&str) -> Result<ArrayRef>,
+) -> Result<RecordBatch> {
+    let columns =
+        schema.fields().iter().map(|field| field.name().as_str()).map(column).collect::<Result<_>>()?;
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    Ok(RecordBatch::try_new_with_options(Arc::clone(schema), columns, &options)?)
 }
 
 /// Makes an operator a node of a DataFusion plan.
@@ -145,7 +194,7 @@ pub struct Codec {
 struct Encoded {
     name: String,
     config: String,
-    schema: Vec<u8>,
+    schema: String,
 }
 
 impl Codec {
@@ -160,9 +209,8 @@ impl PhysicalExtensionCodec for Codec {
         let node: Encoded = serde_json::from_slice(bytes).map_err(|e| damaged(&e))?;
         let parse = self.parsers.get(node.name.as_str());
         let parse = parse.ok_or_else(|| internal_datafusion_err!("unknown node {}", node.name))?;
-        let schema: Schema = fb_to_schema(arrow::ipc::root_as_schema(&node.schema).map_err(|e| damaged(&e))?);
         let operator = parse(&node.config).map_err(|e| damaged(&e))?;
-        Ok(OperatorExec::plan(operator, Arc::new(schema), inputs.to_vec()))
+        Ok(OperatorExec::plan(operator, decode_schema(&node.schema)?, inputs.to_vec()))
     }
 
     fn try_encode(&self, node: Plan, bytes: &mut Vec<u8>) -> Result<()> {
@@ -171,7 +219,7 @@ impl PhysicalExtensionCodec for Codec {
         let encoded = Encoded {
             name: own.name().to_owned(),
             config: own.operator.config().map_err(|_| failed())?,
-            schema: IpcSchemaEncoder::new().schema_to_fb(&own.schema()).finished_data().to_vec(),
+            schema: encode_schema(&own.schema()),
         };
         serde_json::to_writer(bytes, &encoded).map_err(|_| failed())
     }

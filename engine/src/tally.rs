@@ -36,6 +36,19 @@ pub struct Counts {
 }
 
 impl Counts {
+    /// What was added after `earlier`.
+    pub(crate) fn since(mut self, earlier: Option<&Self>) -> Self {
+        let Some(earlier) = earlier else { return self };
+        self.bytes -= earlier.bytes;
+        self.records -= earlier.records;
+        self.rows -= earlier.rows;
+        self.rejected -= earlier.rejected;
+        self.skipped
+            .iter_mut()
+            .for_each(|(reason, count)| *count -= earlier.skipped.get(reason).unwrap_or(&0));
+        self
+    }
+
     pub fn add(&mut self, other: &Self) {
         self.bytes += other.bytes;
         self.records += other.records;

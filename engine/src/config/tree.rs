@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
@@ -107,7 +108,7 @@ impl Node {
 pub struct Document {
     pub root: Node,
     name: String,
-    text: String,
+    text: Arc<str>,
     pub(super) folder: PathBuf,
 }
 
@@ -118,11 +119,22 @@ impl Document {
         Self::parse(path, &text)
     }
 
+    /// A file that is one text and not YAML, so that problems can be placed in it.
+    pub fn of_text(path: &Path, text: &str) -> Self {
+        let value = Value::Scalar(Scalar { text: text.to_owned(), ..Scalar::default() });
+        Self {
+            root: Node { value, offset: 0 },
+            name: path.display().to_string(),
+            text: text.into(),
+            folder: PathBuf::new(),
+        }
+    }
+
     pub fn parse(path: &Path, text: &str) -> Result<Self> {
         let mut document = Self {
             root: Node { value: Value::Map(Vec::new()), offset: 0 },
             name: path.display().to_string(),
-            text: text.trim_start_matches('\u{feff}').to_owned(),
+            text: text.trim_start_matches('\u{feff}').into(),
             folder: path.parent().map(Path::to_owned).unwrap_or_default(),
         };
         match build(&document.text) {
@@ -187,7 +199,8 @@ impl Document {
             file: self.name.clone(),
             line: before.matches('\n').count() + 1,
             column: before[line_start..].chars().count() + 1,
-            excerpt: self.text[line_start..].lines().next().unwrap_or_default().to_owned(),
+            text: Arc::clone(&self.text),
+            offset: before.len(),
             message: problem.message,
             help: problem.help,
         }

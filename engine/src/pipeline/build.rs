@@ -1,0 +1,349 @@
+//! Plans every component of a pipeline, and gathers all mistakes instead of stopping at one.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use datafusion::prelude::SessionContext;
+use datafusion::sql::TableReference;
+use indexmap::IndexMap;
+
+use super::graph::Outlet;
+use super::spec::TableSink;
+use super::{Destination, Graph, Origin, Pipeline, Planner, Table, frame};
+use crate::config::{Document, Node};
+use crate::registry::{AnyStep, Component};
+use crate::store::{REJECTS, fingerprint, standing_schema, storable};
+use crate::{Diagnostic, Edge, Engine, Error, Output, Problem, Reference, Result};
+
+struct Builder<'a> {
+    engine: &'a Engine,
+    document: &'a Document,
+    /// What steps asked the last run to remember.
+    remembered: &'a BTreeMap<String, String>,
+    /// Files of test records, by source.
+    test_records: HashMap<String, PathBuf>,
+    graph: Graph,
+    declared: Vec<String>,
+    /// Components with mistakes. What reads them is left unplanned, to spare follow-on errors.
+    broken: HashSet<String>,
+    found: Vec<Diagnostic>,
+}
+
+struct PendingStep<'a> {
+    name: &'a str,
+    kind: &'a str,
+    node: &'a Node,
+    step: Box<dyn AnyStep>,
+    inputs: Vec<Reference>,
+}
+
+impl Pipeline {
+    /// Checks and plans the pipeline without reading its data.
+    pub async fn plan(&self, engine: &Engine, session: SessionContext) -> Result<Graph> {
+        self.plan_for(engine, session, &BTreeMap::new(), HashMap::new()).await
+    }
+
+    pub(crate) async fn plan_for(
+        &self,
+        engine: &Engine,
+        session: SessionContext,
+        remembered: &BTreeMap<String, String>,
+        test_records: HashMap<String, PathBuf>,
+    ) -> Result<Graph> {
+        let graph = Graph {
+            name: self.name.clone(),
+            session,
+            tables: IndexMap::new(),
+            sinks: Vec::new(),
+            slots: HashMap::new(),
+            marks: BTreeMap::new(),
+            reads_outside: false,
+            epoch_size: self.spec.epoch_size.map(|size| size.0),
+        };
+        let mut builder = Builder {
+            engine,
+            document: &self.document,
+            remembered,
+            test_records,
+            graph,
+            declared: Vec::new(),
+            broken: HashSet::new(),
+            found: self.mistakes.clone(),
+        };
+        builder.declare(self);
+        for (key, node) in self.section("sources") {
+            builder.add_source(name(key), node).await;
+        }
+        builder.add_steps(self.section("steps")).await;
+        for (key, node) in self.section("sinks") {
+            builder.add_sink(key, node);
+        }
+        let Builder { graph, mut found, .. } = builder;
+        found.sort_by(|a, b| (&a.file, a.line, a.column).cmp(&(&b.file, b.line, b.column)));
+        found.dedup_by(|a, b| (&a.file, a.line, a.column) == (&b.file, b.line, b.column));
+        if found.is_empty() { Ok(graph) } else { Err(Error::Located(found)) }
+    }
+}
+
+fn name(key: &Node) -> &str {
+    key.text().unwrap_or_default()
+}
+
+impl<'a> Builder<'a> {
+    fn report(&mut self, node: &Node, error: impl Into<Error>) {
+        match self.document.locate(node, error.into()) {
+            Error::Located(found) => self.found.extend(found),
+            other => self.found.push(self.document.place(node, Problem::new(other.to_string()))),
+        }
+    }
+
+    fn check_name(&mut self, key: &Node) {
+        let name = name(key);
+        let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_';
+        if name == REJECTS {
+            self.report(key, Problem::new("`rejects` is Weir's own table").help("choose another name"));
+        } else if name.len() > 64
+            || !name.starts_with(|c: char| c.is_ascii_lowercase())
+            || !name.chars().all(is_plain)
+        {
+            let problem = Problem::new(format!("`{name}` cannot name a table"));
+            self.report(
+                key,
+                problem.help("use up to 64 lower-case letters, digits and `_`, starting with a letter"),
+            );
+        }
+    }
+
+    fn declare(&mut self, pipeline: &Pipeline) {
+        let spec = &pipeline.spec;
+        if spec.sources.is_empty() && spec.steps.is_empty() && spec.sinks.is_empty() && self.found.is_empty()
+        {
+            let problem = Problem::new("the pipeline is empty").help("`weir init` writes one to start from");
+            self.report(&pipeline.document.root, problem);
+        }
+        for (key, _) in pipeline.section("sources").iter().chain(pipeline.section("steps")) {
+            self.check_name(key);
+            if self.declared.iter().any(|known| known == name(key)) {
+                let problem = Problem::new(format!("`{}` names both a source and a step", name(key)));
+                self.report(key, problem.help("rename one of them"));
+            }
+            self.declared.push(name(key).to_owned());
+        }
+    }
+
+    /// Reads `type`, and then that component's own struct.
+    fn parse<T: ?Sized>(
+        &mut self,
+        node: &'a Node,
+        components: &IndexMap<&'static str, Component<T>>,
+        built_in: &[&'static str],
+        common_keys: &[&str],
+    ) -> Option<(&'a str, Box<T>)> {
+        let kind = node.get("type").and_then(Node::text);
+        if let Some((kind, component)) = kind.and_then(|kind| Some((kind, components.get(kind)?))) {
+            return Some((
+                kind,
+                (component.parse)(self.document, &node.without(common_keys), &mut self.found)?,
+            ));
+        }
+        let message = kind.map_or("`type` is missing".to_owned(), |kind| format!("unknown type `{kind}`"));
+        let known = built_in.iter().chain(components.keys());
+        self.report(node, Problem::new(message).under("type").suggest(kind.unwrap_or_default(), known));
+        None
+    }
+
+    async fn add_source(&mut self, name: &str, node: &'a Node) {
+        self.broken.insert(name.to_owned());
+        let Some((kind, config)) = self.parse(node, &self.engine.registry().sources, &[], &["type"]) else {
+            return;
+        };
+        let test = self.test_records.get(name).map(PathBuf::as_path);
+        match config.build(name, &self.graph.session, test).await {
+            Ok(source) => {
+                let table = Table {
+                    schema: storable(&source.schema()),
+                    fingerprint: fingerprint([kind, &source.fingerprint()]),
+                    origin: Origin::Source(source),
+                    component: name.to_owned(),
+                    kind: kind.to_owned(),
+                    inputs: Vec::new(),
+                };
+                self.graph.tables.insert(name.to_owned(), table);
+                self.broken.remove(name);
+            }
+            Err(error) => self.report(node, error),
+        }
+    }
+
+    /// Plans steps in the order of their dependencies, whatever their order in the file.
+    async fn add_steps(&mut self, entries: &'a [(Node, Node)]) {
+        let mut pending = Vec::new();
+        for (key, node) in entries {
+            let parsed = self.parse(node, &self.engine.registry().steps, &[], &["type"]);
+            match parsed.map(|(kind, step)| (kind, step.inputs(), step)) {
+                Some((kind, Ok(inputs), step)) => {
+                    pending.push(PendingStep { name: name(key), kind, node, step, inputs });
+                    continue;
+                }
+                Some((_, Err(error), _)) => self.report(node, error),
+                None => {}
+            }
+            self.broken.insert(name(key).to_owned());
+        }
+        let waits = |step: &PendingStep, pending: &[PendingStep], declared: &[String]| {
+            let awaited = |input: &Reference| {
+                // A longer name that starts with the step's own is some other table.
+                let giver = giver(&input.table, declared)
+                    .filter(|giver| *giver != step.name || input.table == step.name);
+                pending.iter().any(|other| giver == Some(other.name))
+            };
+            step.inputs.iter().position(awaited)
+        };
+        while let Some(next) = pending.iter().position(|step| waits(step, &pending, &self.declared).is_none())
+        {
+            let step = pending.remove(next);
+            if !self.add_step(&step).await {
+                self.broken.insert(step.name.to_owned());
+            }
+        }
+        for step in &pending {
+            let input = &step.inputs[waits(step, &pending, &self.declared).unwrap_or(0)];
+            let message =
+                format!("`{}` waits for `{}`, and their inputs form a cycle", step.name, input.table);
+            let problem = Problem { message, ..input.place.clone() };
+            self.report(step.node, problem.help("a step cannot read its own output"));
+            self.broken.insert(step.name.to_owned());
+        }
+    }
+
+    async fn add_step(&mut self, pending: &PendingStep<'_>) -> bool {
+        let mut resolved = true;
+        for input in &pending.inputs {
+            resolved &= self.resolve(pending.node, input).await;
+        }
+        if !resolved {
+            return false;
+        }
+        let inputs: Vec<String> = pending.inputs.iter().map(|input| input.table.clone()).collect();
+        let upstream = inputs.iter().filter_map(|input| self.graph.tables.get(input));
+        let definition = pending.node.canonical();
+        let fingerprint = fingerprint(upstream.map(|table| &*table.fingerprint).chain([&*definition]));
+        let mut planner = Planner {
+            graph: &mut self.graph,
+            engine: self.engine,
+            remembered: self.remembered,
+            declared: &self.declared,
+            step: pending.name,
+            kind: pending.kind,
+            inputs,
+            fingerprint,
+        };
+        let planned = pending.step.plan(&mut planner).await;
+        planned.map_err(|error| self.report(pending.node, error)).is_ok()
+    }
+
+    /// Makes sure that `input` is in the graph, taking it from another pipeline if need be.
+    async fn resolve(&mut self, node: &Node, input: &Reference) -> bool {
+        let name = input.table.as_str();
+        if self.knows(name) {
+            return true;
+        }
+        if let Some(output) = self.stored_elsewhere(name).await {
+            let table = Table {
+                schema: output.schema(),
+                origin: Origin::Step(Box::new(output)),
+                fingerprint: fingerprint([name]),
+                component: name.to_owned(),
+                kind: "stored table".to_owned(),
+                inputs: Vec::new(),
+            };
+            self.graph.tables.insert(name.to_owned(), table);
+            self.graph.reads_outside = true;
+            return true;
+        }
+        self.report_unknown(node, input);
+        false
+    }
+
+    async fn stored_elsewhere(&self, name: &str) -> Option<Output> {
+        let own = self.declared.iter().any(|declared| declared == name);
+        let table =
+            self.graph.session.table_provider(TableReference::bare(name)).await.ok().filter(|_| !own)?;
+        Some(Output::new(Edge::Replace, frame(name, table).ok()?.build().ok()?))
+    }
+
+    fn knows(&self, name: &str) -> bool {
+        self.graph.tables.get(name).is_some_and(|table| !table.is_private())
+    }
+
+    fn report_unknown(&mut self, node: &Node, input: &Reference) {
+        if !giver(&input.table, &self.declared).is_some_and(|giver| self.broken.contains(giver)) {
+            let problem =
+                Problem { message: format!("unknown table `{}`", input.table), ..input.place.clone() };
+            let problem = problem.help("add a source of that name").suggest(&input.table, &self.declared);
+            self.report(node, problem);
+        }
+    }
+
+    fn add_sink(&mut self, key: &Node, node: &'a Node) {
+        const COMMON: &[&str] = &["type", "input"];
+        self.check_name(key);
+        let outside = if node.get("type").and_then(Node::text) == Some("table") {
+            self.document.parse_leniently::<TableSink>(&node.without(COMMON), &mut self.found).map(|_| None)
+        } else {
+            self.parse(node, &self.engine.registry().sinks, &["table"], COMMON).map(Some)
+        };
+        let Some(input) = node.get("input").and_then(Node::text) else {
+            let problem = Problem::new("`input` must name one table").under("input");
+            return self.report(node, problem.suggest(name(key), &self.declared));
+        };
+        let Some(table) = self.graph.tables.get(input).filter(|table| !table.is_private()) else {
+            return self.report_unknown(node, &Reference::new(input, "input"));
+        };
+        let (kind, destination) = match outside {
+            None => return,
+            Some(None) => ("table", Destination::Table),
+            Some(Some((kind, config))) => {
+                let schema = match table.edge() {
+                    Edge::Ledger => standing_schema(&table.schema),
+                    _ => Arc::clone(&table.schema),
+                };
+                match config.build(schema) {
+                    Ok(sink) => (kind, Destination::Outside(sink)),
+                    Err(error) => return self.report(node, error),
+                }
+            }
+        };
+        let outlet = Outlet {
+            name: name(key).to_owned(),
+            kind: kind.to_owned(),
+            input: input.to_owned(),
+            destination,
+        };
+        let taken = self.graph.sinks.iter().flat_map(|other| self.claims(other)).collect::<Vec<_>>();
+        if let Some(claim) = self.claims(&outlet).into_iter().find(|claim| taken.contains(claim)) {
+            let problem = Problem::new(format!("another sink already writes {claim}"));
+            self.report(key, problem.help("give each sink a destination of its own"));
+        }
+        self.graph.sinks.push(outlet);
+    }
+
+    fn claims(&self, sink: &Outlet) -> Vec<String> {
+        let is_ledger = self.graph.tables.get(&sink.input).is_some_and(|table| table.edge() == Edge::Ledger);
+        match &sink.destination {
+            Destination::Table if is_ledger => vec![sink.name.clone(), format!("{}_ledger", sink.name)],
+            Destination::Table => vec![sink.name.clone()],
+            Destination::Outside(outside) if outside.wants_whole_table() => vec![outside.fingerprint()],
+            Destination::Outside(_) => Vec::new(),
+        }
+    }
+}
+
+/// The declared component that gives `table`: itself, or the step whose name it extends.
+fn giver<'a>(table: &str, declared: &'a [String]) -> Option<&'a str> {
+    let gives = |name: &&String| {
+        table.strip_prefix(*name).is_some_and(|rest| rest.is_empty() || rest.starts_with('_'))
+    };
+    declared.iter().filter(gives).map(String::as_str).max_by_key(|name| name.len())
+}

@@ -1,0 +1,17 @@
+//! From a pipeline's YAML to a graph of planned tables.
+
+mod build;
+mod graph;
+mod mermaid;
+mod params;
+mod planner;
+mod slot;
+pub(crate) mod spec;
+mod testing;
+
+pub use graph::Graph;
+pub(crate) use graph::{Destination, Origin, Table};
+pub use planner::Planner;
+pub use slot::{Slot, frame};
+pub use spec::Pipeline;
+pub use testing::{TestResult, run_tests};

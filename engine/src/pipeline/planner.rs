@@ -1,0 +1,102 @@
+//! What a step sees of the pipeline while it is planned.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use datafusion::prelude::SessionContext;
+
+use super::{Graph, Origin, Slot, Table};
+use crate::store::{standing_schema, why_not_storable};
+use crate::{Edge, Engine, Error, Output, Problem, Result, View};
+
+pub struct Planner<'a> {
+    pub(super) graph: &'a mut Graph,
+    pub(super) engine: &'a Engine,
+    pub(super) remembered: &'a BTreeMap<String, String>,
+    pub(super) declared: &'a [String],
+    pub(super) step: &'a str,
+    pub(super) kind: &'a str,
+    pub(super) inputs: Vec<String>,
+    pub(super) fingerprint: String,
+}
+
+impl Planner<'_> {
+    pub fn engine(&self) -> &Engine {
+        self.engine
+    }
+
+    pub fn session(&self) -> &SessionContext {
+        &self.graph.session
+    }
+
+    /// The name of the step being planned.
+    pub fn step(&self) -> &str {
+        self.step
+    }
+
+    /// How one of the step's inputs or earlier outputs changes.
+    pub fn edge(&self, table: &str) -> Result<Edge> {
+        Ok(self.table(table)?.edge())
+    }
+
+    pub fn read(&mut self, name: &str, view: View) -> Result<Arc<Slot>> {
+        let table = self.table(name)?;
+        let schema = match (table.edge(), view) {
+            (Edge::Ledger, View::Current) => standing_schema(&table.schema),
+            _ => Arc::clone(&table.schema),
+        };
+        Ok(self.slot(name, view, schema))
+    }
+
+    /// What stood, before this epoch, in an output that the step has yet to add.
+    pub fn own_past(&mut self, suffix: &str, schema: SchemaRef) -> Arc<Slot> {
+        self.slot(&format!("{}{suffix}", self.step), View::Previous, schema)
+    }
+
+    /// Keeps `value` with the step's state, and tells whether the last run kept another.
+    pub fn remember(&mut self, key: &str, value: String) -> bool {
+        let key = format!("{}.{key}", self.step);
+        let changed = self.remembered.get(&key).is_some_and(|old| *old != value);
+        self.graph.marks.insert(key, value);
+        changed
+    }
+
+    /// Notes that the step reads something other than the pipeline's own tables.
+    pub fn reads_outside(&mut self) {
+        self.graph.reads_outside = true;
+    }
+
+    /// Adds a table and returns its name.
+    pub fn add(&mut self, output: Output) -> Result<String> {
+        let name = format!("{}{}", self.step, output.suffix);
+        if name != self.step && self.declared.contains(&name) {
+            let problem =
+                Problem::new(format!("this step also gives a table `{name}`, but that name is taken"));
+            return Err(problem.help("rename one of them").into());
+        }
+        let schema = output.schema();
+        if let Some(reason) = why_not_storable(&schema) {
+            return Err(reason.into());
+        }
+        let table = Table {
+            origin: Origin::Step(Box::new(output)),
+            schema,
+            fingerprint: self.fingerprint.clone(),
+            component: self.step.to_owned(),
+            kind: self.kind.to_owned(),
+            inputs: self.inputs.clone(),
+        };
+        self.graph.tables.insert(name.clone(), table);
+        Ok(name)
+    }
+
+    fn table(&self, name: &str) -> Result<&Table> {
+        self.graph.tables.get(name).ok_or_else(|| Error::Internal(format!("`{name}` is not an input")))
+    }
+
+    fn slot(&mut self, table: &str, view: View, schema: SchemaRef) -> Arc<Slot> {
+        let slot = self.graph.slots.entry((table.to_owned(), view));
+        Arc::clone(slot.or_insert_with(|| Slot::new(table, view, schema)))
+    }
+}

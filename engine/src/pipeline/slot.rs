@@ -1,0 +1,79 @@
+//! A stand-in for a table. Plans are made once, and each epoch binds the rows behind it.
+
+use std::sync::{Arc, Mutex};
+
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::{Result, project_schema};
+use datafusion::datasource::{TableType, provider_as_source, source_as_provider};
+use datafusion::logical_expr::{Expr, LogicalPlanBuilder, TableProviderFilterPushDown, TableScan};
+use datafusion::physical_plan::empty::EmptyExec;
+
+use crate::operator::Plan;
+use crate::{View, lock};
+
+#[derive(Debug)]
+pub struct Slot {
+    pub table: String,
+    pub view: View,
+    schema: SchemaRef,
+    rows: Mutex<Option<Arc<dyn TableProvider>>>,
+}
+
+impl Slot {
+    pub(super) fn new(table: &str, view: View, schema: SchemaRef) -> Arc<Self> {
+        Arc::new(Self { table: table.to_owned(), view, schema, rows: Mutex::default() })
+    }
+
+    /// `None` leaves it without rows.
+    pub(crate) fn bind(&self, rows: Option<Arc<dyn TableProvider>>) {
+        *lock(&self.rows) = rows;
+    }
+
+    /// Whether it is known to hold no rows in this epoch.
+    pub fn is_empty(&self) -> bool {
+        lock(&self.rows).is_none()
+    }
+
+    /// The slot that `scan` reads, if it reads one.
+    pub fn behind(scan: &TableScan) -> Option<Arc<Self>> {
+        let provider: Arc<dyn std::any::Any + Send + Sync> = source_as_provider(&scan.source).ok()?;
+        provider.downcast().ok()
+    }
+}
+
+/// Starts a plan that reads `table`.
+pub fn frame(name: &str, table: Arc<dyn TableProvider>) -> Result<LogicalPlanBuilder> {
+    LogicalPlanBuilder::scan(datafusion::sql::TableReference::bare(name), provider_as_source(table), None)
+}
+
+#[async_trait]
+impl TableProvider for Slot {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Plan> {
+        let rows = lock(&self.rows).clone();
+        match rows {
+            Some(rows) => rows.scan(state, projection, &[], None).await,
+            None => Ok(Arc::new(EmptyExec::new(project_schema(&self.schema, projection)?))),
+        }
+    }
+
+    /// A source must deliver and count every record, whatever its readers want.
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Unsupported; filters.len()])
+    }
+}

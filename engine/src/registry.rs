@@ -1,0 +1,136 @@
+//! The components that a build of Weir offers.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::TableFunctionImpl;
+use datafusion::logical_expr::ScalarUDF;
+use datafusion::prelude::SessionContext;
+use indexmap::IndexMap;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::de::DeserializeOwned;
+
+use crate::config::{Document, Node};
+use crate::operator::Codec;
+use crate::pipeline::Planner;
+use crate::{Diagnostic, Engine, Reference, Result, Sink, SinkConfig, Source, SourceConfig, Step};
+
+type TableFunctionFactory = Box<dyn Fn(&Engine) -> Arc<dyn TableFunctionImpl> + Send + Sync>;
+
+#[derive(Default)]
+pub struct Registry {
+    pub(crate) sources: IndexMap<&'static str, Component<dyn AnySource>>,
+    pub(crate) steps: IndexMap<&'static str, Component<dyn AnyStep>>,
+    pub(crate) sinks: IndexMap<&'static str, Component<dyn AnySink>>,
+    pub(crate) sections: IndexMap<&'static str, Component<()>>,
+    pub(crate) functions: Vec<Arc<ScalarUDF>>,
+    pub(crate) file_functions: Vec<(&'static str, TableFunctionFactory)>,
+    pub codec: Codec,
+}
+
+pub(crate) struct Component<T: ?Sized> {
+    pub schema: fn(&mut SchemaGenerator) -> Schema,
+    pub parse: fn(&Document, &Node, &mut Vec<Diagnostic>) -> Option<Box<T>>,
+}
+
+impl Registry {
+    pub fn source<T: SourceConfig>(&mut self) {
+        let component = Component::<dyn AnySource> {
+            schema: T::json_schema,
+            parse: |file, node, found| Some(Box::new(file.parse_leniently::<T>(node, found)?)),
+        };
+        self.sources.insert(T::TYPE, component);
+    }
+
+    pub fn step<T: Step>(&mut self) {
+        let component = Component::<dyn AnyStep> {
+            schema: T::json_schema,
+            parse: |file, node, found| Some(Box::new(file.parse_leniently::<T>(node, found)?)),
+        };
+        self.steps.insert(T::TYPE, component);
+    }
+
+    pub fn sink<T: SinkConfig>(&mut self) {
+        let component = Component::<dyn AnySink> {
+            schema: T::json_schema,
+            parse: |file, node, found| Some(Box::new(file.parse_leniently::<T>(node, found)?)),
+        };
+        self.sinks.insert(T::TYPE, component);
+    }
+
+    /// A top-level key of `weir.yaml`.
+    pub fn section<T: DeserializeOwned + JsonSchema>(&mut self, key: &'static str) {
+        let component = Component {
+            schema: T::json_schema,
+            parse: |file, node, found| file.parse_leniently::<T>(node, found).map(|_| Box::new(())),
+        };
+        self.sections.insert(key, component);
+    }
+
+    pub fn function(&mut self, function: ScalarUDF) {
+        self.functions.push(Arc::new(function));
+    }
+
+    /// A table function that reads paths, and so is only for principals who may name files.
+    pub fn file_function(
+        &mut self,
+        name: &'static str,
+        make: impl Fn(&Engine) -> Arc<dyn TableFunctionImpl> + Send + Sync + 'static,
+    ) {
+        self.file_functions.push((name, Box::new(make)));
+    }
+}
+
+#[async_trait]
+pub(crate) trait AnySource: Send {
+    async fn build(
+        self: Box<Self>,
+        name: &str,
+        session: &SessionContext,
+        test: Option<&Path>,
+    ) -> Result<Arc<dyn Source>>;
+}
+
+#[async_trait]
+impl<T: SourceConfig> AnySource for T {
+    async fn build(
+        self: Box<Self>,
+        name: &str,
+        session: &SessionContext,
+        test: Option<&Path>,
+    ) -> Result<Arc<dyn Source>> {
+        let config = match test {
+            Some(records) => self.for_test(records),
+            None => *self,
+        };
+        SourceConfig::build(config, name, session).await
+    }
+}
+
+#[async_trait]
+pub(crate) trait AnyStep: Send + Sync {
+    fn inputs(&self) -> Result<Vec<Reference>>;
+    async fn plan(&self, planner: &mut Planner<'_>) -> Result<()>;
+}
+
+#[async_trait]
+impl<T: Step> AnyStep for T {
+    fn inputs(&self) -> Result<Vec<Reference>> {
+        Step::inputs(self)
+    }
+    async fn plan(&self, planner: &mut Planner<'_>) -> Result<()> {
+        Step::plan(self, planner).await
+    }
+}
+
+pub(crate) trait AnySink: Send {
+    fn build(self: Box<Self>, schema: SchemaRef) -> Result<Arc<dyn Sink>>;
+}
+
+impl<T: SinkConfig> AnySink for T {
+    fn build(self: Box<Self>, schema: SchemaRef) -> Result<Arc<dyn Sink>> {
+        SinkConfig::build(*self, schema)
+    }
+}

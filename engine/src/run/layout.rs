@@ -1,0 +1,116 @@
+//! Decides which tables a run computes, which it writes to files, and with which columns.
+
+use std::collections::BTreeSet;
+
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::logical_expr::LogicalPlan;
+use indexmap::IndexMap;
+
+use crate::pipeline::{Graph, Origin, Slot};
+use crate::{Consumers, Edge, Result, View};
+
+/// How the tables that lead to a sink are used, in the graph's order.
+pub(super) struct Layout(pub IndexMap<String, Use>);
+
+#[derive(Default)]
+pub(super) struct Use {
+    /// Its rows outlive the epoch, for a sink or for a step that looks back.
+    pub kept: bool,
+    pub columns: BTreeSet<usize>,
+    scans: usize,
+    readers: BTreeSet<String>,
+}
+
+impl Use {
+    /// A table that only one plan reads, once, is simply part of that plan.
+    pub fn is_staged(&self) -> bool {
+        self.kept || self.scans > 1
+    }
+}
+
+impl Layout {
+    pub fn new(graph: &Graph) -> Result<Self> {
+        let state = graph.session.state();
+        let mut uses: IndexMap<String, Use> = IndexMap::new();
+        let width = |name: &str| graph.tables.get(name).map_or(0, |table| table.schema.fields().len());
+        for sink in &graph.sinks {
+            let input = uses.entry(sink.input.clone()).or_default();
+            input.kept = true;
+            input.columns.extend(0..width(&sink.input));
+        }
+        for (name, table) in graph.tables.iter().rev() {
+            let Some(output) = table.output() else { continue };
+            // What a step points out belongs in the summary even if no sink takes that table.
+            let component_runs = uses.contains_key(&table.component);
+            if !output.findings.is_empty() && component_runs {
+                let own = uses.entry(name.clone()).or_default();
+                own.kept = true;
+                own.columns.extend(0..width(name));
+            }
+            if !uses.contains_key(name) {
+                continue;
+            }
+            let mut reads: Vec<_> =
+                output.hidden_reads.iter().map(|slot| (std::sync::Arc::clone(slot), None)).collect();
+            state.optimize(&output.plan)?.apply_with_subqueries(|node| {
+                if let LogicalPlan::TableScan(scan) = node {
+                    reads.extend(Slot::behind(scan).map(|slot| (slot, scan.projection.clone())));
+                }
+                Ok(TreeNodeRecursion::Continue)
+            })?;
+            for (slot, columns) in reads {
+                let edge = graph.tables.get(&slot.table).map(|table| table.edge());
+                let input = uses.entry(slot.table.clone()).or_default();
+                input.kept |= slot.view != View::New && edge != Some(Edge::Replace);
+                input.scans += 1;
+                input.readers.insert(name.clone());
+                match columns.filter(|_| edge != Some(Edge::Ledger)) {
+                    Some(columns) => input.columns.extend(columns),
+                    None => input.columns.extend(0..width(&slot.table)),
+                }
+            }
+        }
+        // A Parquet file needs a column to have rows.
+        uses.values_mut()
+            .filter(|table| table.columns.is_empty())
+            .for_each(|table| table.columns.extend([0]));
+        uses.sort_by_cached_key(|name, _| graph.tables.get_index_of(name));
+        Ok(Self(uses))
+    }
+
+    /// `table` and all that reads it, directly or not. `stop` names tables not to look past.
+    pub fn downstream<'a>(&'a self, table: &'a str, stop: impl Fn(&str) -> bool) -> BTreeSet<&'a str> {
+        let mut reached = BTreeSet::from([table]);
+        for (name, used) in &self.0 {
+            if reached.contains(name.as_str()) && !stop(name) {
+                reached.extend(used.readers.iter().map(String::as_str));
+            }
+        }
+        reached
+    }
+
+    pub fn sources<'a>(&'a self, graph: &'a Graph) -> impl Iterator<Item = (&'a str, &'a dyn crate::Source)> {
+        self.0.keys().filter_map(|name| match &graph.tables.get(name)?.origin {
+            Origin::Source(source) => Some((name.as_str(), source.as_ref())),
+            Origin::Step(_) => None,
+        })
+    }
+
+    /// The kept tables that would hold a row twice if `source` gave it twice.
+    pub fn repeating<'a>(&'a self, graph: &Graph, source: &'a str) -> Vec<&'a str> {
+        let appends = |name: &&str| self.0[*name].kept && graph.tables[*name].edge() == Edge::Append;
+        let reached = self.downstream(source, |name| absorbs(graph, name));
+        reached.into_iter().filter(appends).filter(|name| !absorbs(graph, name)).collect()
+    }
+
+    pub fn consumers(&self, graph: &Graph, source: &str) -> Consumers {
+        Consumers {
+            ledger: self.downstream(source, |_| false).into_iter().any(|name| absorbs(graph, name)),
+            rows: !self.repeating(graph, source).is_empty(),
+        }
+    }
+}
+
+fn absorbs(graph: &Graph, table: &str) -> bool {
+    graph.tables[table].output().is_some_and(|output| output.absorbs_repeats)
+}

@@ -1,0 +1,101 @@
+//! The step extension point. A step compiles to plans over its inputs and its own past.
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+
+use crate::pipeline::{Planner, Slot};
+use crate::{Problem, Result};
+
+/// A step's YAML. Its doc comments are its reference page.
+#[async_trait]
+pub trait Step: DeserializeOwned + JsonSchema + Send + Sync + 'static {
+    const TYPE: &'static str;
+
+    /// The tables it reads, so that they can be planned first.
+    fn inputs(&self) -> Result<Vec<Reference>>;
+
+    /// Adds the step's tables. Reports every mistake as [`crate::Error::Config`].
+    async fn plan(&self, planner: &mut Planner<'_>) -> Result<()>;
+}
+
+/// A table's name, and where the step's YAML gives it.
+pub struct Reference {
+    pub table: String,
+    pub place: Problem,
+}
+
+impl Reference {
+    pub fn new(table: &str, key: &str) -> Self {
+        Self { table: table.to_owned(), place: Problem::default().under(key) }
+    }
+}
+
+/// How a table changes from one epoch to the next.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Edge {
+    Append,
+    /// Appends entries, and reversals of earlier ones. See [`ledger`].
+    Ledger,
+    /// Is computed again from all of its input.
+    Replace,
+}
+
+/// The two columns that every ledger has.
+pub mod ledger {
+    /// An entry's number, which its reversal repeats. Plans leave it null for a new entry.
+    pub const ENTRY: &str = "entry";
+    /// 1 for an entry, -1 for a reversal.
+    pub const CALLS: &str = "calls";
+}
+
+/// Which of a table's rows a plan reads.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum View {
+    /// What this epoch appends, reversals included. All of a replaced table.
+    New,
+    /// What stood before this epoch. A ledger's entries keep their numbers.
+    Previous,
+    /// What stands after this epoch. A ledger's entries have no numbers.
+    Current,
+}
+
+/// One table that a step produces.
+pub struct Output {
+    /// Added to the step's name. Empty for its main table.
+    pub suffix: &'static str,
+    pub edge: Edge,
+    pub plan: LogicalPlan,
+    /// Tables that the plan reads from inside a provider, where the planner cannot see them.
+    pub hidden_reads: Vec<Arc<Slot>>,
+    /// Rows that arrive again do no harm here, as long as they have ids.
+    pub absorbs_repeats: bool,
+    /// Only the step itself may read it.
+    pub private: bool,
+    pub findings: Vec<Finding>,
+}
+
+impl Output {
+    pub fn new(edge: Edge, plan: LogicalPlan) -> Self {
+        let (hidden_reads, findings) = (Vec::new(), Vec::new());
+        Self { suffix: "", edge, plan, hidden_reads, absorbs_repeats: false, private: false, findings }
+    }
+
+    pub fn schema(&self) -> SchemaRef {
+        crate::store::storable(self.plan.schema().as_arrow())
+    }
+}
+
+/// Rows that a summary should point out.
+#[derive(Debug, Clone)]
+pub struct Finding {
+    /// Follows the count: "3 calls without a price".
+    pub label: &'static str,
+    pub rows: Expr,
+    /// Whether totals lack something while such rows stand. The command then exits with 3.
+    pub incomplete: bool,
+}

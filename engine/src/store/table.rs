@@ -1,0 +1,129 @@
+//! Reads exactly the Parquet files that a manifest lists.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, SchemaRef};
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::stats::Precision;
+use datafusion::common::{Result, ScalarValue, Statistics, project_schema};
+use datafusion::datasource::TableType;
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, ParquetSource};
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::logical_expr::Expr;
+use datafusion::physical_plan::empty::EmptyExec;
+
+use super::standing::StandingTable;
+use super::{DataFile, Folder, StoredEdge};
+use crate::operator::Plan;
+
+/// Which rows of stored files a table shows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Rows {
+    Raw,
+    /// A ledger's standing entries.
+    Standing,
+    /// The same, with their numbers.
+    Numbered,
+}
+
+impl Rows {
+    pub fn current(edge: StoredEdge) -> Self {
+        if edge == StoredEdge::Ledger { Self::Standing } else { Self::Raw }
+    }
+}
+
+pub(crate) fn open(
+    folder: &Folder,
+    schema: SchemaRef,
+    files: &[DataFile],
+    rows: Rows,
+) -> Arc<dyn TableProvider> {
+    let table = ParquetTable::new(schema, [(folder, files)]);
+    match rows {
+        Rows::Raw => Arc::new(table),
+        _ => Arc::new(StandingTable::new(table, rows == Rows::Numbered)),
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct ParquetTable {
+    pub schema: SchemaRef,
+    pub files: Vec<(PathBuf, DataFile)>,
+}
+
+impl ParquetTable {
+    pub fn new<'a>(schema: SchemaRef, lists: impl IntoIterator<Item = (&'a Folder, &'a [DataFile])>) -> Self {
+        let located = |(folder, files): (&Folder, &[DataFile])| -> Vec<_> {
+            files.iter().map(|file| (folder.files().join(&file.name), file.clone())).collect()
+        };
+        Self { schema, files: lists.into_iter().flat_map(located).collect() }
+    }
+
+    /// Lets DataFusion skip a file without opening it.
+    fn statistics(&self, file: &DataFile) -> Result<Statistics> {
+        let mut statistics = Statistics::new_unknown(&self.schema);
+        statistics.num_rows = Precision::Exact(file.rows as usize);
+        for (field, column) in self.schema.fields().iter().zip(&mut statistics.column_statistics) {
+            let range = match (field.data_type(), &file.accounts) {
+                (DataType::Timestamp(..), _) => file
+                    .times
+                    .get(field.name())
+                    .map(|(min, max)| (ScalarValue::from(*min), ScalarValue::from(*max))),
+                (DataType::Utf8View, Some((min, max))) if field.name() == "account" => {
+                    Some((min.as_str().into(), max.as_str().into()))
+                }
+                _ => None,
+            };
+            if let Some((min, max)) = range {
+                column.min_value = Precision::Exact(min.cast_to(field.data_type())?);
+                column.max_value = Precision::Exact(max.cast_to(field.data_type())?);
+            }
+        }
+        Ok(statistics)
+    }
+}
+
+#[async_trait]
+impl TableProvider for ParquetTable {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Plan> {
+        if self.files.is_empty() {
+            return Ok(Arc::new(EmptyExec::new(project_schema(&self.schema, projection)?)));
+        }
+        let mut groups = vec![Vec::new(); state.config().target_partitions().min(self.files.len())];
+        let mut totals = Statistics::new_unknown(&self.schema);
+        totals.num_rows = Precision::Exact(self.files.iter().map(|(_, file)| file.rows as usize).sum());
+        for (index, (path, file)) in self.files.iter().enumerate() {
+            let mut listed =
+                PartitionedFile::new("", file.bytes).with_statistics(Arc::new(self.statistics(file)?));
+            listed.object_meta.location = object_store::path::Path::from_absolute_path(path)?;
+            let group = index % groups.len();
+            groups[group].push(listed);
+        }
+        let source = ParquetSource::new(self.schema())
+            .with_table_parquet_options(state.table_options().parquet.clone());
+        let scan = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(source))
+            .with_file_groups(groups.into_iter().map(FileGroup::new).collect())
+            .with_statistics(totals)
+            .with_projection_indices(projection.cloned())?
+            .with_limit(limit);
+        Ok(DataSourceExec::from_data_source(scan.build()))
+    }
+}
