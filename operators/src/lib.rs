@@ -1,1 +1,20 @@
+//! What happens to rows: the steps, and the prices that the meter applies.
+
+pub mod calendar;
+pub mod meter;
 pub mod prices;
+pub mod sql;
+pub mod window;
+
+use weir_engine::Registry;
+
+pub fn register(registry: &mut Registry) {
+    registry.step::<meter::Meter>();
+    registry.step::<sql::Sql>();
+    registry.step::<window::Window>();
+    registry.section::<prices::PricesConfig>("prices");
+    for bound in [calendar::Bound::Start, calendar::Bound::End, calendar::Bound::Date] {
+        registry.function(bound.function());
+    }
+    meter::register_operators(&mut registry.codec);
+}
