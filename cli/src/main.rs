@@ -1,1 +1,56 @@
-fn main() {}
+//! The `weir` command: arguments, progress and printing.
+
+mod arguments;
+mod commands;
+mod printing;
+mod progress;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use weir_engine::{Error, Result};
+
+use crate::arguments::{Arguments, Command};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Exit {
+    Done = 0,
+    Failed = 1,
+    Misuse = 2,
+    /// Finished, but with rejected rows or calls without a cost.
+    Incomplete = 3,
+    Interrupted = 130,
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    // Plans nest deeply, and unoptimised builds have large frames.
+    let runtime = tokio::runtime::Builder::new_multi_thread().thread_stack_size(8 << 20).enable_all().build();
+    let outcome =
+        runtime.map_err(Error::at("starting threads")).and_then(|runtime| runtime.block_on(run(arguments)));
+    let exit = outcome.unwrap_or_else(|error| match error {
+        Error::Io { source, .. } if source.kind() == std::io::ErrorKind::BrokenPipe => Exit::Done,
+        error => {
+            printing::error(&error);
+            if error.is_misuse() { Exit::Misuse } else { Exit::Failed }
+        }
+    });
+    ExitCode::from(exit as u8)
+}
+
+async fn run(Arguments { common, command }: Arguments) -> Result<Exit> {
+    match command {
+        Command::Init { name } => commands::pipeline::init(name.as_deref()),
+        Command::Check { pipeline, mermaid } => commands::pipeline::check(&common, &pipeline, mermaid).await,
+        Command::Test { pipeline } => commands::pipeline::test(&common, &pipeline).await,
+        Command::Run { pipeline, fresh } => commands::pipeline::run(&common, &pipeline, fresh).await,
+        Command::Status { pipeline } => commands::status::status(&common, pipeline.as_deref()).await,
+        Command::Usage(usage) => commands::usage::usage(&common, usage).await,
+        Command::Sql { query, rows } => commands::sql::sql(&common, query, &rows).await,
+        Command::Prices(prices) => commands::prices::prices(&common, prices),
+        Command::Schema { of } => commands::schema::schema(of),
+    }
+}

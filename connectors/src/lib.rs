@@ -1,8 +1,21 @@
-mod file_sink;
-
-pub use file_sink::FileSink;
+//! The outside world: files, and the dialects that LLM logs are written in.
 
 pub mod dialects;
 pub mod file;
+mod file_sink;
 mod json;
 pub mod time;
+
+use std::sync::Arc;
+
+pub use file_sink::FileSink;
+use weir_engine::Registry;
+
+pub fn register(registry: &mut Registry) {
+    registry.source::<file::FileSource>();
+    registry.sink::<FileSink>();
+    for (name, function) in file::table_functions() {
+        registry.file_function(name, move |_| Arc::clone(&function));
+    }
+    file::register_operators(&mut registry.codec);
+}

@@ -1,0 +1,8 @@
+//! One module for each group of commands.
+
+pub mod pipeline;
+pub mod prices;
+pub mod schema;
+pub mod sql;
+pub mod status;
+pub mod usage;

@@ -1,0 +1,93 @@
+//! `init`, `check`, `test` and `run`.
+
+use std::time::Instant;
+
+use weir_engine::pipeline::run_tests;
+use weir_engine::run::{Run, Summary};
+use weir_engine::{Principal, Problem, Result};
+use weir_server::shipped;
+
+use crate::arguments::{Common, PipelineFile};
+use crate::printing::{self, count, line, note};
+use crate::{Exit, progress};
+
+pub fn init(name: Option<&str>) -> Result<Exit> {
+    let Some(name) = name else {
+        for name in shipped::names() {
+            line(format!("{name}: {}", shipped::pipeline(name, &[])?.description().unwrap_or_default()))?;
+        }
+        note("Write one into this folder with: weir init NAME");
+        return Ok(Exit::Done);
+    };
+    shipped::init(name)?.iter().for_each(|path| note(format!("wrote {}", path.display())));
+    note(format!("Next: weir run {name}.yaml"));
+    Ok(Exit::Done)
+}
+
+pub async fn check(common: &Common, file: &PipelineFile, mermaid: bool) -> Result<Exit> {
+    let (engine, pipeline) = (common.engine(Some(&file.path))?, file.read()?);
+    let session = engine.session(&Principal::local(), common.store().snapshot_beside(&pipeline.name)?)?;
+    let graph = pipeline.plan(&engine, session).await?;
+    match mermaid {
+        true => line(graph.mermaid())?,
+        false => line(format!("{} is valid", file.path.display()))?,
+    }
+    Ok(Exit::Done)
+}
+
+pub async fn test(common: &Common, file: &PipelineFile) -> Result<Exit> {
+    let results = run_tests(&common.engine(Some(&file.path))?, &file.read()?).await?;
+    if results.is_empty() {
+        let problem = Problem::new(format!("{} has no tests", file.path.display()));
+        return Err(problem.help("add some under `tests`; `weir init metering` shows how").into());
+    }
+    for result in &results {
+        line(format!("{} {}", if result.differences.is_empty() { "ok    " } else { "FAILED" }, result.name))?;
+        result.differences.iter().try_for_each(|difference| line(format!("         {difference}")))?;
+    }
+    let failed = results.iter().filter(|result| !result.differences.is_empty()).count();
+    line(format!("{} passed, {failed} failed", results.len() - failed))?;
+    Ok(if failed == 0 { Exit::Done } else { Exit::Failed })
+}
+
+pub async fn run(common: &Common, file: &PipelineFile, fresh: bool) -> Result<Exit> {
+    let started = Instant::now();
+    let run = Run::start(&common.engine(Some(&file.path))?, &common.store(), &file.read()?, fresh).await?;
+    let tally = run.tally();
+    let job = async {
+        let summary = run.finish().await?;
+        progress::hide();
+        summarise(&summary, started);
+        Ok(if summary.is_incomplete() { Exit::Incomplete } else { Exit::Done })
+    };
+    progress::watch(tally, job).await
+}
+
+fn summarise(summary: &Summary, started: Instant) {
+    printing::troubles(&summary.totals);
+    match summary.epochs {
+        0 => note(format!("{}: nothing new", summary.pipeline)),
+        epochs => note(format!(
+            "{}: {} in {:.2} s",
+            summary.pipeline,
+            count(epochs, "epoch"),
+            started.elapsed().as_secs_f64()
+        )),
+    }
+    for (source, counts) in &summary.totals.sources {
+        note(format!("  source {source}: {}", printing::input(counts)));
+    }
+    for (sink, written, standing) in &summary.sinks {
+        note(format!(
+            "  sink {sink}: {} written, {} in all",
+            count(*written, "row"),
+            count(*standing, "row")
+        ));
+    }
+    for (table, found) in &summary.findings {
+        note(format!("  {table}: {}", printing::finding(found)));
+    }
+    if summary.totals.overall().rejected > 0 {
+        note("See every reject with: weir sql \"SELECT * FROM rejects\"");
+    }
+}

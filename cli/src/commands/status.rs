@@ -1,0 +1,74 @@
+//! `status`.
+
+use std::path::Path;
+
+use arrow::array::AsArray;
+use arrow::datatypes::Int64Type;
+use datafusion::common::ScalarValue;
+use datafusion::prelude::SessionContext;
+use indicatif::HumanBytes;
+use weir_engine::pipeline::Pipeline;
+use weir_engine::store::Manifest;
+use weir_engine::{Principal, Problem, Result};
+
+use crate::Exit;
+use crate::arguments::Common;
+use crate::printing::{self, count, note, tame};
+
+const CAUSES: &str = "SELECT count(*) AS n, cause, first_value(origin || ':' || line ORDER BY origin, line) \
+                      FROM rejects WHERE pipeline = $1 GROUP BY cause ORDER BY n DESC, cause LIMIT 5";
+
+pub async fn status(common: &Common, only: Option<&str>) -> Result<Exit> {
+    let (store, snapshot) = (common.store(), common.store().snapshot()?);
+    let mut manifests: Vec<Manifest> = snapshot.manifests().cloned().collect();
+    if manifests.is_empty() {
+        note(format!("No pipeline has run in {}.", store.root().display()));
+        return Ok(Exit::Done);
+    }
+    if let Some(only) = only {
+        let name = if Path::new(only).is_file() {
+            Pipeline::read(only.as_ref(), &[])?.name
+        } else {
+            only.to_owned()
+        };
+        let unknown = Problem::new(format!("`{name}` has not run in {}", store.root().display()));
+        let unknown = unknown.suggest(&name, manifests.iter().map(|manifest| &manifest.pipeline));
+        manifests = vec![manifests.into_iter().find(|manifest| manifest.pipeline == name).ok_or(unknown)?];
+    }
+    let session = common.engine(None)?.session(&Principal::local(), snapshot)?;
+    for manifest in &manifests {
+        describe(manifest, &session).await?;
+    }
+    Ok(Exit::Done)
+}
+
+async fn describe(manifest: &Manifest, session: &SessionContext) -> Result<()> {
+    let line = |text: String| printing::line(tame(&text));
+    let committed = manifest.committed_at.format("%F %T UTC");
+    line(format!("{}: epoch {}, committed {committed}", manifest.pipeline, manifest.epoch))?;
+    for (source, counts) in manifest.source_counts() {
+        line(format!("  source {source}: {} read, {}", HumanBytes(counts.bytes), printing::input(counts)))?;
+    }
+    for (table, rows, bytes) in manifest.table_sizes() {
+        line(format!("  table {table}: {}, {}", count(rows, "row"), HumanBytes(bytes)))?;
+    }
+    for (table, found) in manifest.findings() {
+        line(format!("  {table}: {}", printing::finding(found)))?;
+    }
+    line(format!("  rejects: {}", count(manifest.standing_rejects(), "record")))?;
+    let causes =
+        session.sql(CAUSES).await?.with_param_values(vec![ScalarValue::from(manifest.pipeline.as_str())])?;
+    for batch in causes.collect().await? {
+        let (records, causes) =
+            (batch.column(0).as_primitive::<Int64Type>(), batch.column(1).as_string_view());
+        for (row, first) in weir_engine::output::cell_texts(batch.column(2))?.into_iter().enumerate() {
+            line(format!(
+                "    {} × {} (first at {})",
+                records.value(row),
+                causes.value(row),
+                first.unwrap_or_default()
+            ))?;
+        }
+    }
+    Ok(())
+}
