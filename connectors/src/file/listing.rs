@@ -1,6 +1,7 @@
 //! Turns paths, folders and globs into files.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind::NotFound;
 use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
@@ -120,7 +121,13 @@ impl Paths {
 
     fn inspect_all(&self, files: &[(PathBuf, bool)]) -> Result<Vec<Input>> {
         let inspect = |files: &[(PathBuf, bool)]| -> Result<Vec<Input>> {
-            files.iter().map(|(path, named)| Input::inspect(path, *named, self.format)).collect()
+            // A file that is rotated away after its folder was read is found by the next listing.
+            let went_away =
+                |error: &Error| matches!(error, Error::Io { source, .. } if source.kind() == NotFound);
+            let inputs =
+                files.iter().map(|(path, named)| (Input::inspect(path, *named, self.format), *named));
+            let inputs = inputs.filter(|(input, named)| *named || !input.as_ref().is_err_and(went_away));
+            inputs.map(|(input, _)| input).collect()
         };
         if files.len() <= FILES_PER_THREAD {
             return inspect(files);

@@ -246,7 +246,7 @@ impl<'a> Reconciler<'a> {
                 });
                 continue;
             }
-            *old = Stream { id: old.id, ..stream };
+            *old = Stream { id: old.id, copies: std::mem::take(&mut old.copies), ..stream };
             self.found.reread.push(old.id);
             self.found.restarted |= self.consumers.rows;
             self.new_tails.insert(index);

@@ -120,3 +120,23 @@ async fn functions_take_several_paths_and_hide_links() {
     let misuse = bench.sql("select * from file(1)").await.err().unwrap();
     assert!(misuse.to_string().contains("single quotes"));
 }
+
+#[tokio::test]
+async fn among_files_that_begin_alike_exactly_the_repeats_are_skipped() {
+    let mut random = fastrand::Rng::with_seed(3);
+    for _ in 0..20 {
+        let bench = Bench::new();
+        let ending = |_| (0..random.usize(..4)).flat_map(|_| vec![random.u64(1..3); 7]).collect::<Vec<_>>();
+        let mut files: Vec<Vec<u64>> =
+            (0..12).map(ending).map(|ending| [vec![9; 8], ending].concat()).collect();
+        for (name, numbers) in files.iter().enumerate() {
+            bench.write(&format!("{name}.jsonl"), log(numbers.iter().copied()));
+        }
+        files.sort();
+        files.dedup();
+        let is_original =
+            |file: &&Vec<u64>| files.iter().filter(|other| other.starts_with(file)).count() == 1;
+        let expected: usize = files.iter().filter(is_original).map(Vec::len).sum();
+        bench.read(CALLS, "count(*)").await.assert(&[&expected.to_string()], &[]);
+    }
+}
