@@ -98,7 +98,8 @@ fn sample(input: &Input, shape: &Shape, share: usize, seen: &mut Seen) -> std::i
             continue;
         };
         if let Grammar::Csv(csv) = &frames.grammar {
-            for (index, place) in places.iter().enumerate() {
+            let is_total = csv.is_total(record, false);
+            for (index, place) in places.iter().enumerate().filter(|_| !is_total) {
                 if let Some(cell) = csv.cell(record, index) {
                     widen(&mut seen[*place], || kind_of_cell(&cell, &spelling));
                 }

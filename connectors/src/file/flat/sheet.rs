@@ -168,11 +168,7 @@ impl Sheet {
     }
 
     pub fn csv(&mut self, csv: &Csv, row: &str) -> Result<Outcome, Fault> {
-        let is_total =
-            |cell: Cow<str>| matches!(&*loose(&cell), "total" | "totals" | "grandtotal" | "subtotal");
-        if self.for_events
-            && (0..self.layout.header.len()).find_map(|index| csv.cell(row, index)).is_some_and(is_total)
-        {
+        if csv.is_total(row, self.for_events) {
             return Err(Fault(
                 "the row looks like a total of other rows, which would count them twice".into(),
             ));

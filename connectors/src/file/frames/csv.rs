@@ -176,6 +176,21 @@ impl Csv {
         self.cells.get(index).map(|cell| cell.text(row)).filter(|text| !text.is_empty())
     }
 
+    /// Whether the latest row is a spreadsheet's sum of the others.
+    ///
+    /// Where the label alone could be data, the row must also leave a cell empty.
+    pub fn is_total(&self, row: &str, label_suffices: bool) -> bool {
+        let mut cells = (0..self.header.len()).map(|index| self.cell(row, index));
+        let is_label = |cell: Cow<str>| {
+            let word = cell.trim_end_matches(':');
+            ["total", "totals", "grand total", "subtotal"]
+                .iter()
+                .any(|label| word.eq_ignore_ascii_case(label))
+        };
+        cells.clone().flatten().next().is_some_and(is_label)
+            && (label_suffices || cells.any(|cell| cell.is_none()))
+    }
+
     pub fn next(&mut self, window: &mut Window) -> io::Result<Option<Frame>> {
         while pass_empty_lines(window)? {
             let start = Start::here(window);

@@ -169,3 +169,10 @@ async fn files_that_spell_and_order_columns_differently_share_them() {
     bench.write("b.csv", "AMOUNT;Name\n2;y\n");
     bench.read("", "*").await.assert(&["x|1", "y|2"], &[]);
 }
+
+#[tokio::test]
+async fn a_row_of_totals_is_not_data() {
+    let bench = Bench::with("a.csv", "day,item,amount\n2026-03-01,x,1\n2026-03-02,y,2\nTotal:,,3\n");
+    bench.read("", "max(day), sum(amount)").await.assert(&["2026-03-02|3"], &[(4, "a total")]);
+    Bench::with("a.csv", "measure,value\ntotal,3\n").read("", "*").await.assert(&["total|3"], &[]);
+}
