@@ -143,10 +143,8 @@ pub enum Prices {
     /// Convert the price data of genai-prices and LiteLLM into a catalogue
     Import {
         /// data/prices.json of the genai-prices crate
-        #[arg(long, value_name = "FILE")]
         genai_prices: PathBuf,
         /// model_prices_and_context_window_backup.json of the litellm package
-        #[arg(long, value_name = "FILE")]
         litellm: PathBuf,
         /// Write to this file instead of standard output
         #[arg(long, short, value_name = "FILE")]

@@ -58,7 +58,7 @@ fn diagnostic(found: &Diagnostic) {
     let mut text = String::new();
     let handler = GraphicalReportHandler::new_themed(GraphicalTheme::default())
         .with_wrap_lines(false)
-        .with_context_lines(0);
+        .with_context_lines(1);
     match handler.render_report(&mut text, report.as_ref()) {
         Ok(()) => drop(writeln!(io::stderr(), "{text}")),
         Err(_) => note(found),

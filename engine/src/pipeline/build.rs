@@ -12,6 +12,7 @@ use super::graph::Outlet;
 use super::spec::TableSink;
 use super::{Destination, Graph, Origin, Pipeline, Planner, Table, frame};
 use crate::config::{Document, Node};
+use crate::events::EventTable;
 use crate::registry::{AnyStep, Component};
 use crate::store::{REJECTS, fingerprint, standing_schema, storable};
 use crate::{Diagnostic, Edge, Engine, Error, Output, Problem, Reference, Result};
@@ -155,11 +156,16 @@ impl<'a> Builder<'a> {
 
     async fn add_source(&mut self, name: &str, node: &'a Node) {
         self.broken.insert(name.to_owned());
+        let found_before = self.found.len();
         let Some((kind, config)) = self.parse(node, &self.engine.registry().sources, &[], &["type"]) else {
             return;
         };
         let test = self.test_records.get(name).map(PathBuf::as_path);
+        let lost_keys = self.found.len() > found_before;
         match config.build(name, &self.graph.session, test).await {
+            // Without its faulty keys, only an event table's columns are still the intended ones.
+            Ok(source) if lost_keys && !EventTable::ALL.iter().any(|table| table.schema() == source.schema()) => {}
+            Err(_) if lost_keys => {}
             Ok(source) => {
                 let table = Table {
                     schema: storable(&source.schema()),

@@ -1,0 +1,11 @@
+//! The one integration-test binary. Most tests drive `weir` as a user does.
+
+#![allow(clippy::unwrap_used, reason = "helpers outside #[test] functions fail by panicking too")]
+
+mod cases;
+mod commands;
+mod plans;
+mod properties;
+mod reference;
+mod runs;
+mod support;
