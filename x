@@ -44,11 +44,11 @@ lint() {
         python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
         python3 -m venv "$python"
     fi
-    "$python/bin/pip" install --quiet --disable-pip-version-check -r benches/requirements.txt -r benches/requirements-lint.txt
+    "$python/bin/pip" install --quiet --disable-pip-version-check -r benches/requirements.txt
     cd benches
     "$python/bin/ruff" check
     "$python/bin/ruff" format --check
-    "$python/bin/mypy" --strict harness
+    "$python/bin/mypy"
 }
 
 case "${1:-}" in

@@ -52,11 +52,15 @@ fn every_body_stream_and_batch_decodes() {
     let Some(data) = data() else { return };
     let sandbox = Sandbox::new();
     for folder in ["bodies", "streams", "batch", "litellm"] {
-        let entries = walkdir::WalkDir::new(data.join(folder)).into_iter().map(|entry| entry.unwrap().into_path());
+        let entries =
+            walkdir::WalkDir::new(data.join(folder)).into_iter().map(|entry| entry.unwrap().into_path());
         let logs = entries.filter(|path| path.is_file() && !path.ends_with("index.jsonl"));
         let files: Vec<String> = logs.map(|path| path.display().to_string()).collect();
         // Exit code 0 says that nothing was rejected.
-        let decoded = sandbox.sql(&format!("SELECT DISTINCT origin FROM model_calls('{}') WHERE total_tokens > 0", files.join("', '")));
+        let decoded = sandbox.sql(&format!(
+            "SELECT DISTINCT origin FROM model_calls('{}') WHERE total_tokens > 0",
+            files.join("', '")
+        ));
         let silent: Vec<_> = files.iter().filter(|file| !decoded.contains(file)).collect();
         assert!(silent.is_empty(), "no usage from {silent:#?}");
     }

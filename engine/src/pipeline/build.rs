@@ -164,7 +164,8 @@ impl<'a> Builder<'a> {
         let lost_keys = self.found.len() > found_before;
         match config.build(name, &self.graph.session, test).await {
             // Without its faulty keys, only an event table's columns are still the intended ones.
-            Ok(source) if lost_keys && !EventTable::ALL.iter().any(|table| table.schema() == source.schema()) => {}
+            Ok(source)
+                if lost_keys && !EventTable::ALL.iter().any(|table| table.schema() == source.schema()) => {}
             Err(_) if lost_keys => {}
             Ok(source) => {
                 let table = Table {

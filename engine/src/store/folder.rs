@@ -171,6 +171,9 @@ impl Owner {
 
 /// Lets a test stop the process here, through the `FAILPOINTS` variable.
 fn fail_point(name: &str) -> Result<()> {
+    static READ_VARIABLE: std::sync::Once = std::sync::Once::new();
+    // Dropping the scenario would switch its points off again.
+    READ_VARIABLE.call_once(|| std::mem::forget(fail::FailScenario::setup()));
     fail::eval(name, |_| Err(Error::Internal(format!("injected failure at {name}")))).unwrap_or(Ok(()))
 }
 
