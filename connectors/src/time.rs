@@ -38,7 +38,15 @@ impl TimeParser {
     }
 
     /// Microseconds since 1970 UTC. An error never quotes the text.
+    #[inline]
     pub fn parse(&self, text: &str) -> Result<i64, String> {
+        match plain_utc(text.as_bytes()) {
+            Some(time) if self.format.is_none() => Ok(time),
+            _ => self.parse_any(text),
+        }
+    }
+
+    fn parse_any(&self, text: &str) -> Result<i64, String> {
         let text = text.trim_ascii();
         if let Some(time) = self.format.as_ref().and_then(|format| self.formatted(text, format)) {
             return time;
@@ -100,6 +108,32 @@ impl TimeParser {
             LocalResult::None => Err(format!("the time does not exist in {zone}: the clocks skipped it")),
         }
     }
+}
+
+/// `2026-03-14T15:09:00.000Z`, which nearly every log writes, several times faster than in general.
+fn plain_utc(text: &[u8]) -> Option<i64> {
+    let (&[y0, y1, y2, y3, b'-', m0, m1, b'-', d0, d1, b'T', h0, h1, b':', n0, n1, b':', s0, s1], rest) =
+        text.split_first_chunk()?
+    else {
+        return None;
+    };
+    let (f0, f1, f2) = match *rest {
+        [b'.', f0, f1, f2, b'Z'] => (f0, f1, f2),
+        [b'Z'] => (b'0', b'0', b'0'),
+        _ => return None,
+    };
+    let number = |digits: &[u8]| {
+        digits.iter().try_fold(0, |sum, digit| Some(sum * 10 + char::from(*digit).to_digit(10)?))
+    };
+    let date =
+        NaiveDate::from_ymd_opt(number(&[y0, y1, y2, y3])? as i32, number(&[m0, m1])?, number(&[d0, d1])?)?;
+    let time = date.and_hms_milli_opt(
+        number(&[h0, h1])?,
+        number(&[n0, n1])?,
+        number(&[s0, s1])?,
+        number(&[f0, f1, f2])?,
+    )?;
+    Some(time.and_utc().timestamp_micros())
 }
 
 /// Unix seconds, milliseconds, microseconds or nanoseconds, told apart by size.
@@ -240,6 +274,8 @@ mod tests {
         for text in spellings.split('|') {
             assert_eq!(read(text, None, None), "2026-03-14 15:09:00", "{text}");
         }
+        assert_eq!(read("2026-03-14T15:09:00.025Z", None, None), "2026-03-14 15:09:00.025");
+        assert!(read("2026-02-30T15:09:00Z", None, None).contains("calendar"));
         assert_eq!(read("1773500940.25", None, None), "2026-03-14 15:09:00.250");
         assert_eq!(read("2026-03-14 12:09:00.123456789 am", None, None), "2026-03-14 00:09:00.123456");
         for text in ["2026-08-01", "20260801", "1 August 2026", "Aug 1st 2026"] {

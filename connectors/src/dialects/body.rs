@@ -132,10 +132,14 @@ pub fn decode<'a, 'r: 'a>(
     }
     if call.tier.is_none() {
         let stated = if body.tier.kind() == Kind::Object { body.tier.get("type") } else { body.tier };
-        call.tier = if usage.is_fast { Some("fast".into()) } else { names::tier(usage.tier.or(stated)) };
+        if let Some(tier) = names::tier(if usage.is_fast { "fast".into() } else { usage.tier.or(stated) }) {
+            call.tier = Some(tier);
+        }
     }
-    if call.region.is_none() {
-        call.region = names::region(usage.region);
+    if call.region.is_none()
+        && let Some(region) = names::region(usage.region)
+    {
+        call.region = Some(region);
     }
     call.latency_ms = call.latency_ms.or_else(|| latency(body.latency_ms));
     call.response = body.whole;

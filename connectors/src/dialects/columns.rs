@@ -28,51 +28,78 @@ impl Zeros {
 }
 
 #[derive(Default)]
-pub struct Values<T> {
+pub struct Values<T: ArrowNativeType> {
     pub wanted: bool,
+    /// Until the column first varies, it is `repeats` times `constant` and `values` is empty.
+    constant: T,
+    repeats: usize,
     values: Vec<T>,
     gaps: Vec<Range<usize>>,
-    /// The last batch's values. A column that never varies shares them with the next batch.
-    previous: Buffer,
+    /// The values of an earlier batch in which the column never varied, for later ones to share.
+    shared: Option<ScalarBuffer<T>>,
 }
 
 impl<T: ArrowNativeType> Values<T> {
     /// Rows must be set in order, each at most once.
     #[inline(always)]
     pub fn set(&mut self, row: usize, value: T) {
-        if self.wanted {
-            if self.values.len() != row {
-                self.skip_to(row);
-            }
+        if !self.wanted {
+            return;
+        }
+        if self.repeats == row && self.constant == value {
+            self.repeats += 1;
+        } else if self.values.len() == row && row > 0 {
             self.values.push(value);
+        } else {
+            self.set_unusually(row, value);
         }
     }
 
     #[inline(never)]
-    fn skip_to(&mut self, row: usize) {
-        self.gaps.push(self.values.len()..row);
-        self.values.resize(row, T::default());
+    fn set_unusually(&mut self, row: usize, value: T) {
+        if row == 0 {
+            (self.constant, self.repeats) = (value, 1);
+        } else {
+            self.fill_to(row);
+            self.values.push(value);
+        }
+    }
+
+    fn fill_to(&mut self, row: usize) {
+        if self.values.is_empty() {
+            self.values.resize(std::mem::take(&mut self.repeats), self.constant);
+        }
+        if self.values.len() < row {
+            self.gaps.push(self.values.len()..row);
+            self.values.resize(row, T::default());
+        }
     }
 
     fn finish(&mut self, rows: usize, zeros: &mut Zeros) -> (ScalarBuffer<T>, Option<NullBuffer>) {
-        if self.values.is_empty() {
+        if self.values.is_empty() && self.repeats == 0 {
             return (zeros.take(rows), Some(zeros.nulls(rows)));
         }
-        if self.values.len() < rows {
-            self.skip_to(rows);
+        if self.repeats == rows {
+            self.repeats = 0;
+            if self.constant == T::default() {
+                return (zeros.take(rows), None);
+            }
+            let shared =
+                self.shared.take().filter(|shared| shared.len() >= rows && shared[0] == self.constant);
+            let shared = self.shared.insert(shared.unwrap_or_else(|| vec![self.constant; rows].into()));
+            return (shared.slice(0, rows), None);
         }
+        self.fill_to(rows);
         let mut nulls = NullBufferBuilder::new(rows);
         for gap in self.gaps.drain(..) {
             nulls.append_n_non_nulls(gap.start - nulls.len());
             nulls.append_n_nulls(gap.len());
         }
         nulls.append_n_non_nulls(rows - nulls.len());
-        if !self.previous.starts_with(arrow::datatypes::ToByteSlice::to_byte_slice(&self.values[..])) {
-            // A copy has no spare capacity, and leaves this vector warm for the next batch.
-            self.previous = Buffer::from_vec(self.values.clone());
-        }
+        // A copy has no spare capacity, and leaves this vector warm for the next batch.
+        let values = self.values.clone().into();
         self.values.clear();
-        (ScalarBuffer::new(self.previous.clone(), 0, rows), nulls.finish())
+        (values, nulls.finish())
     }
 
     pub fn array<P: ArrowPrimitiveType<Native = T>>(
@@ -103,7 +130,7 @@ pub struct Texts {
     full: Vec<Buffer>,
     block: Vec<u8>,
     /// Views into `block` by a hash of their text, so that a repeated string is stored once.
-    recent: Vec<u128>,
+    recent: Vec<(u64, u128)>,
 }
 
 impl Texts {
@@ -140,7 +167,9 @@ impl Texts {
         let word = |bytes: Option<&[u8; 8]>| bytes.map_or(0, |bytes| u64::from_le_bytes(*bytes));
         let mixed = word(text.first_chunk()).rotate_left(29) ^ word(text.last_chunk()) ^ text.len() as u64;
         let slot = ((mixed ^ mixed >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as usize;
-        if let Some(&view) = self.recent.get(slot) {
+        if let Some(&(hash, view)) = self.recent.get(slot)
+            && hash == mixed
+        {
             let (length, offset) = (view as u32 as usize, (view >> 96) as usize);
             if self.block.get(offset..offset + length) == Some(text) {
                 return view;
@@ -152,9 +181,9 @@ impl Texts {
         let view = make_view(text, self.full.len() as u32, self.block.len() as u32);
         self.block.extend_from_slice(text);
         if self.recent.is_empty() {
-            self.recent.resize(RECENT_SLOTS, 0);
+            self.recent.resize(RECENT_SLOTS, (0, 0));
         }
-        self.recent[slot] = view;
+        self.recent[slot] = (mixed, view);
         view
     }
 

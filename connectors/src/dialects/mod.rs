@@ -118,7 +118,7 @@ impl Decoder {
     /// asks until it is first true, then passes all earlier records to [`Self::observe`].
     pub fn needs_context(&self, record: &str) -> bool {
         static CALLS: LazyLock<[Finder; 2]> =
-            LazyLock::new(|| ["\"token_count\"", "\"assistant_message\""].map(Finder::new));
+            LazyLock::new(|| ["\"total_token_usage\"", "\"assistant_message\""].map(Finder::new));
         static RESULTS: LazyLock<[Finder; 2]> =
             LazyLock::new(|| ["\"tool_result\"", "_call_output\""].map(Finder::new));
         let signs = match self.settings.table {

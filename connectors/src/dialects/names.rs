@@ -154,6 +154,7 @@ pub fn provider_of_model(model: &str) -> Option<&'static str> {
     (!model.contains(':')).then_some(maker)
 }
 
+#[inline(always)]
 pub fn without_prefix<'a>(name: Cow<'a, str>, prefix: &str) -> Cow<'a, str> {
     match name {
         Cow::Borrowed(name) => name.strip_prefix(prefix).unwrap_or(name).into(),
@@ -161,12 +162,12 @@ pub fn without_prefix<'a>(name: Cow<'a, str>, prefix: &str) -> Cow<'a, str> {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn model(name: Json<'_>) -> Name<'_> {
     Some(without_prefix(name.filled()?, "models/"))
 }
 
-#[inline]
+#[inline(always)]
 pub fn tier(name: Json<'_>) -> Name<'_> {
     if matches!(name.written(), "" | "default" | "standard") {
         return None;
@@ -178,7 +179,7 @@ pub fn tier(name: Json<'_>) -> Name<'_> {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn region(name: Json<'_>) -> Name<'_> {
     let unpinned = |name: &str| matches!(name, "" | "global" | "not_available");
     if unpinned(name.written()) { None } else { Some(lower(name.text())).filter(|name| !unpinned(name)) }

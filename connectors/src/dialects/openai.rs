@@ -1,12 +1,26 @@
-//! What is particular to OpenAI's Responses: hosted tools, which are billed outside `usage`.
+//! What is particular to OpenAI's APIs: choices, and hosted tools, which are billed outside `usage`.
 
 use super::Fault;
 use super::body::Extra;
-use super::record::Record;
+use super::record::{Record, mark};
 use super::rows::Call;
 use super::tokens::{Tokens, Writer};
 use super::usage::{self, Usage};
-use crate::json::{Cursor, Json, Step};
+use crate::json::{Cursor, Json, Step, object_in_order};
+
+/// Nothing in the choices is billed, but they hold a third of a body's keys.
+#[inline(never)]
+pub fn read_choices<'a>(record: &mut Record<'a>, cursor: &mut Cursor<'a>) -> Step {
+    if cursor.peek() == b'[' {
+        record.marks |= mark::CHOICES;
+    }
+    cursor.array(|cursor| {
+        object_in_order!(cursor, "index" "message" "logprobs" "finish_reason", |cursor, key| match key {
+            "message" => object_in_order!(cursor, "role" "content" "refusal" "annotations", |cursor, _| cursor.value().map(drop)),
+            _ => cursor.value().map(drop),
+        })
+    })
+}
 
 /// Counts the searches among a response's `output` items. Opening a page is no search.
 #[inline(never)]

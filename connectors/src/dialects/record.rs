@@ -4,7 +4,7 @@
 
 use super::usage::Usage;
 use super::{Fault, gemini, openai};
-use crate::json::{Cursor, Json, Step};
+use crate::json::{Cursor, Json, Step, object_in_order};
 
 /// Keys whose presence tells a dialect, one bit each.
 pub mod mark {
@@ -79,20 +79,40 @@ impl<'a> Record<'a> {
         Ok(record)
     }
 
-    fn read(&mut self, cursor: &mut Cursor<'a>, mut inner: Option<&mut Self>) -> Step {
+    fn read(&mut self, cursor: &mut Cursor<'a>, inner: Option<&mut Self>) -> Step {
         if cursor.peek() != b'{' {
             return cursor.value().map(|whole| self.whole = whole);
         }
-        self.whole = cursor.spanning(|cursor| {
-            cursor.object(
-                #[inline(always)]
-                |cursor, key| self.member(key, cursor, inner.as_deref_mut()),
-            )
-        })?;
+        let is_transcript = cursor.is_at("{\"parentUuid\"");
+        self.whole = cursor.spanning(
+            #[inline(always)]
+            |cursor| if is_transcript { self.transcript(cursor, inner) } else { self.members(cursor, inner) },
+        )?;
         Ok(())
     }
 
+    /// In the order of the wrapped form, then of OpenAI's and Anthropic's bodies.
     #[inline(always)]
+    fn members(&mut self, cursor: &mut Cursor<'a>, mut inner: Option<&mut Self>) -> Step {
+        object_in_order!(cursor,
+            "model" "id" "event_time" "account" "session_id" "provider" "tags" "request" "response"
+            "object" "created" "type" "role" "model" "choices" "content" "stop_reason" "stop_sequence"
+            "usage" "service_tier" "system_fingerprint",
+            |cursor, key| self.member(key, cursor, inner.as_deref_mut())
+        )
+    }
+
+    /// In Claude Code's order.
+    #[inline(never)]
+    fn transcript(&mut self, cursor: &mut Cursor<'a>, mut inner: Option<&mut Self>) -> Step {
+        object_in_order!(cursor,
+            "parentUuid" "isSidechain" "userType" "cwd" "sessionId" "version" "gitBranch" "slug" "type"
+            "message" "requestId" "type" "uuid" "timestamp" "toolUseResult",
+            |cursor, key| self.member(key, cursor, inner.as_deref_mut())
+        )
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn member(&mut self, key: &str, cursor: &mut Cursor<'a>, inner: Option<&mut Self>) -> Step {
         let mut unused = Json::NULL;
         let (field, mark) = match key {
@@ -119,12 +139,12 @@ impl<'a> Record<'a> {
             "response" => return self.wrapped(mark::RESPONSE, cursor, inner),
             "message" => return self.wrapped(mark::MESSAGE, cursor, inner),
             "data" => return self.progress(cursor, inner),
+            "choices" => return openai::read_choices(self, cursor),
             "output" => return openai::read_output(self, cursor),
             "candidates" => return gemini::read_candidates(self, cursor),
             "x_groq" | "meta" => return self.extension(key, cursor),
             "isSidechain" if cursor.peek() == b't' => (&mut unused, mark::SIDECHAIN),
             "uuid" => (&mut unused, mark::TRANSCRIPT),
-            "choices" => (&mut unused, mark::CHOICES),
             "stopReason" => (&mut unused, mark::CONVERSE),
             "error" => (&mut unused, mark::ERROR),
             "custom_id" | "batch_result" | "recordId" => (&mut unused, mark::BATCH_LINE),

@@ -161,6 +161,7 @@ impl<'a> Rows<'a> {
     }
 
     /// Zero is what many writers put for a time they do not have.
+    #[inline]
     pub fn time(&self, value: Json) -> Result<Option<i64>, Fault> {
         if matches!(value.written(), "" | "0") {
             return Ok(None);

@@ -4,7 +4,7 @@ use weir_engine::events::MAX_COUNT;
 use weir_engine::money;
 
 use super::Fault;
-use crate::json::{Cursor, Json, Kind, Step};
+use crate::json::{Cursor, Json, Kind, Step, object_in_order};
 
 #[derive(Clone, Copy)]
 pub enum Count {
@@ -156,82 +156,103 @@ impl<'a> Usage<'a> {
         Ok(())
     }
 
-    #[cold]
+    #[inline(never)]
     fn take_unusual(&mut self, name: Count, cursor: &mut Cursor<'a>) -> Step {
         cursor.value().map(|value| self.set(name, value))
     }
 
-    #[inline(always)]
-    fn details(&mut self, cursor: &mut Cursor<'a>, name: impl Fn(&str) -> Option<Count>) -> Step {
-        cursor.object(|cursor, key| self.take(name(key), cursor))
-    }
-
+    #[inline(never)]
     pub fn read(&mut self, cursor: &mut Cursor<'a>) -> Step {
-        cursor.object(|cursor, key| {
-            let name = match key {
-                "prompt_tokens" => Prompt,
-                "completion_tokens" => Completion,
-                "input_tokens" => Input,
-                "output_tokens" => Output,
-                "total_tokens" => Total,
-                "cache_read_input_tokens" => AddedRead,
-                "cache_creation_input_tokens" => AddedWrite,
-                "prompt_tokens_details" | "input_tokens_details" | "input_token_details" => {
-                    return self.input_details(cursor);
-                }
-                "completion_tokens_details" | "output_tokens_details" | "output_token_details" => {
-                    return self.details(cursor, |key| match key {
-                        "reasoning_tokens" | "thinking_tokens" => Some(Reasoning),
-                        "audio_tokens" => Some(OutputAudio),
-                        "image_tokens" => Some(OutputImage),
-                        "video_tokens" => Some(OutputVideo),
-                        _ => None,
-                    });
-                }
-                "cache_creation" => return self.lifetimes(cursor),
-                "service_tier" | "serviceTier" | "trafficType" | "traffic_type" => {
-                    return cursor.value().map(|tier| self.tier = tier.or(self.tier));
-                }
-                _ => return self.read_other(key, cursor),
-            };
-            self.take(Some(name), cursor)
-        })
+        object_in_order!(cursor,
+            "prompt_tokens" "completion_tokens" "input_tokens" "cache_creation_input_tokens"
+            "cache_read_input_tokens" "cache_creation" "input_tokens_details" "output_tokens"
+            "output_tokens_details" "total_tokens" "prompt_tokens_details" "completion_tokens_details"
+            "service_tier",
+            |cursor, key| self.member(key, cursor)
+        )
     }
 
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn member(&mut self, key: &str, cursor: &mut Cursor<'a>) -> Step {
+        let name = match key {
+            "prompt_tokens" => Prompt,
+            "completion_tokens" => Completion,
+            "input_tokens" => Input,
+            "output_tokens" => Output,
+            "total_tokens" => Total,
+            "cache_read_input_tokens" => AddedRead,
+            "cache_creation_input_tokens" => AddedWrite,
+            "prompt_tokens_details" | "input_tokens_details" | "input_token_details" => {
+                return self.input_details(cursor);
+            }
+            "completion_tokens_details" | "output_tokens_details" | "output_token_details" => {
+                return self.output_details(cursor);
+            }
+            "cache_creation" => return self.lifetimes(cursor),
+            "service_tier" | "serviceTier" | "trafficType" | "traffic_type" => {
+                return cursor.value().map(|tier| self.tier = tier.or(self.tier));
+            }
+            _ => return self.read_other(key, cursor),
+        };
+        self.take(Some(name), cursor)
+    }
+
+    #[inline(never)]
     fn input_details(&mut self, cursor: &mut Cursor<'a>) -> Step {
         // Google's Python SDK writes its list of modalities under OpenAI's key.
         if cursor.peek() == b'[' {
             return cursor.value().map(|list| self.modalities(list, [InputAudio, InputImage, InputVideo]));
         }
-        cursor.object(|cursor, key| {
-            let name = match key {
-                "cached_tokens" => Some(Cached),
-                "cache_write_tokens" | "cache_creation_tokens" => Some(Written),
-                "audio_tokens" => Some(InputAudio),
-                "image_tokens" => Some(InputImage),
-                "video_tokens" => Some(InputVideo),
-                "cache_write_tokens_details" | "cache_creation_token_details" => {
-                    return self.lifetimes(cursor);
-                }
-                "cached_tokens_details" => {
-                    let [audio, image] = cursor.value()?.fields(["audio_tokens", "image_tokens"]);
-                    self.set(CachedAudio, audio);
-                    self.set(CachedImage, image);
-                    return Ok(());
-                }
-                _ => None,
-            };
-            self.take(name, cursor)
-        })
+        object_in_order!(cursor, "cached_tokens" "audio_tokens", |cursor, key| self.input_detail(key, cursor))
+    }
+
+    #[inline(always)]
+    fn input_detail(&mut self, key: &str, cursor: &mut Cursor<'a>) -> Step {
+        let name = match key {
+            "cached_tokens" => Some(Cached),
+            "cache_write_tokens" | "cache_creation_tokens" => Some(Written),
+            "audio_tokens" => Some(InputAudio),
+            "image_tokens" => Some(InputImage),
+            "video_tokens" => Some(InputVideo),
+            "cache_write_tokens_details" | "cache_creation_token_details" => return self.lifetimes(cursor),
+            "cached_tokens_details" => {
+                let [audio, image] = cursor.value()?.fields(["audio_tokens", "image_tokens"]);
+                self.set(CachedAudio, audio);
+                self.set(CachedImage, image);
+                return Ok(());
+            }
+            _ => None,
+        };
+        self.take(name, cursor)
+    }
+
+    #[inline(never)]
+    fn output_details(&mut self, cursor: &mut Cursor<'a>) -> Step {
+        object_in_order!(cursor,
+            "reasoning_tokens" "audio_tokens" "accepted_prediction_tokens" "rejected_prediction_tokens",
+            |cursor, key| {
+                let name = match key {
+                    "reasoning_tokens" | "thinking_tokens" => Some(Reasoning),
+                    "audio_tokens" => Some(OutputAudio),
+                    "image_tokens" => Some(OutputImage),
+                    "video_tokens" => Some(OutputVideo),
+                    _ => None,
+                };
+                self.take(name, cursor)
+            }
+        )
     }
 
     #[inline(never)]
     fn lifetimes(&mut self, cursor: &mut Cursor<'a>) -> Step {
-        self.details(cursor, |key| match key {
-            "ephemeral_5m_input_tokens" => Some(Written5m),
-            "ephemeral_1h_input_tokens" => Some(Written1h),
-            "ttl_12h_tokens" => Some(Written12h),
-            _ => None,
+        object_in_order!(cursor, "ephemeral_5m_input_tokens" "ephemeral_1h_input_tokens", |cursor, key| {
+            let name = match key {
+                "ephemeral_5m_input_tokens" => Some(Written5m),
+                "ephemeral_1h_input_tokens" => Some(Written1h),
+                "ttl_12h_tokens" => Some(Written12h),
+                _ => None,
+            };
+            self.take(name, cursor)
         })
     }
 

@@ -6,15 +6,17 @@ mod strings;
 mod tests;
 
 use std::borrow::Cow;
+use std::marker::PhantomData;
+use std::ptr::NonNull;
 
-pub use cursor::{Cursor, Step};
+pub(crate) use cursor::object_in_order;
+pub use cursor::{Cursor, Step, as_member};
 
 /// How deep arrays and objects may nest.
 pub const MAX_DEPTH: usize = 128;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Kind {
-    #[default]
     Null,
     Text,
     /// A string with escapes still in it.
@@ -26,16 +28,19 @@ pub enum Kind {
 }
 
 /// A valid value, not yet interpreted. A missing one is null.
-#[derive(Debug, Clone, Copy, Default)]
+///
+/// It is a `&str` with its [`Kind`] in the low bits of the length. Two words travel in registers and
+/// null is all zeros, which matters because every record starts as dozens of nulls.
+#[derive(Clone, Copy, Default)]
 pub struct Json<'a> {
-    /// The value's text; for a string, what stands between the quotes.
-    body: &'a str,
-    kind: Kind,
+    start: Option<NonNull<u8>>,
+    length_and_kind: u64,
+    text: PhantomData<&'a str>,
 }
 
 impl<'a> From<&'a str> for Json<'a> {
     fn from(body: &'a str) -> Self {
-        Self { body, kind: Kind::Text }
+        Self::new(body, Kind::Text)
     }
 }
 
@@ -46,7 +51,14 @@ impl<'a> From<Option<&'a str>> for Json<'a> {
 }
 
 impl<'a> Json<'a> {
-    pub const NULL: Self = Self { body: "", kind: Kind::Null };
+    pub const NULL: Self = Self { start: None, length_and_kind: 0, text: PhantomData };
+
+    /// For a string, `body` is what stands between the quotes.
+    #[inline(always)]
+    fn new(body: &'a str, kind: Kind) -> Self {
+        let length_and_kind = (body.len() as u64) << 8 | kind as u64;
+        Self { start: Some(NonNull::from(body).cast()), length_and_kind, text: PhantomData }
+    }
 
     pub fn parse(text: &'a str) -> Step<Self> {
         let mut cursor = Cursor::new(text);
@@ -54,40 +66,62 @@ impl<'a> Json<'a> {
         cursor.finish().map(|()| value)
     }
 
+    #[inline(always)]
     pub fn kind(self) -> Kind {
-        self.kind
+        match self.length_and_kind as u8 {
+            1 => Kind::Text,
+            2 => Kind::Escaped,
+            3 => Kind::Number,
+            4 => Kind::Boolean,
+            5 => Kind::Array,
+            6 => Kind::Object,
+            _ => Kind::Null,
+        }
     }
 
+    #[inline(always)]
     pub fn is_null(self) -> bool {
-        self.kind == Kind::Null
+        self.length_and_kind == 0
     }
 
+    #[inline(always)]
     pub fn is_string(self) -> bool {
-        matches!(self.kind, Kind::Text | Kind::Escaped)
+        matches!(self.kind(), Kind::Text | Kind::Escaped)
     }
 
     /// Null or the empty string, which logs use alike.
+    #[inline(always)]
     pub fn is_blank(self) -> bool {
-        self.body.is_empty()
+        self.written().is_empty()
     }
 
+    #[inline(always)]
     pub fn or(self, other: Self) -> Self {
         if self.is_blank() { other } else { self }
     }
 
     /// The text as written, without a string's quotes: enough to compare with a keyword.
+    #[inline(always)]
     pub fn written(self) -> &'a str {
-        self.body
+        let start = self.start.unwrap_or(NonNull::dangling()).as_ptr();
+        // SAFETY: these are the parts of the `&'a str` given to `new`, or no bytes at all.
+        unsafe {
+            str::from_utf8_unchecked(std::slice::from_raw_parts(start, (self.length_and_kind >> 8) as usize))
+        }
     }
 
     pub fn boolean(self) -> Option<bool> {
-        ["false", "true"].iter().position(|word| self.body.eq_ignore_ascii_case(word)).map(|at| at == 1)
+        ["false", "true"].iter().position(|word| self.written().eq_ignore_ascii_case(word)).map(|at| at == 1)
     }
 
     /// A string's content, or any other value as written.
     #[inline]
     pub fn text(self) -> Cow<'a, str> {
-        if self.kind == Kind::Escaped { strings::unescape(self.body).into() } else { self.body.into() }
+        if self.kind() == Kind::Escaped {
+            strings::unescape(self.written()).into()
+        } else {
+            self.written().into()
+        }
     }
 
     #[inline]
@@ -97,18 +131,18 @@ impl<'a> Json<'a> {
 
     /// The value as JSON text.
     pub fn source(self) -> Option<Cow<'a, str>> {
-        match self.kind {
+        match self.kind() {
             Kind::Null => None,
             Kind::Text | Kind::Escaped => Some(serde_json::Value::from(self.text()).to_string().into()),
-            _ => Some(self.body.into()),
+            _ => Some(self.written().into()),
         }
     }
 
     /// Visits an object's members. Any other value has none.
     pub fn each_member(self, mut visit: impl FnMut(Self, Self)) {
-        if self.kind == Kind::Object {
-            let read =
-                Cursor::new(self.body).members(|cursor, key| cursor.value().map(|value| visit(key, value)));
+        if self.kind() == Kind::Object {
+            let read = Cursor::new(self.written())
+                .members(|cursor, key| cursor.value().map(|value| visit(key, value)));
             debug_assert!(read.is_ok());
         }
     }
@@ -116,8 +150,9 @@ impl<'a> Json<'a> {
     /// An array's elements. Any other value has none.
     pub fn items(self) -> Vec<Self> {
         let mut items = Vec::new();
-        if self.kind == Kind::Array {
-            let read = Cursor::new(self.body).array(|cursor| cursor.value().map(|item| items.push(item)));
+        if self.kind() == Kind::Array {
+            let read =
+                Cursor::new(self.written()).array(|cursor| cursor.value().map(|item| items.push(item)));
             debug_assert!(read.is_ok());
         }
         items

@@ -5,41 +5,53 @@ use super::cursor::{Step, Stop};
 /// From just past an opening quote: the closing quote's offset, and whether escapes came before it.
 #[inline(always)]
 pub fn end(bytes: &[u8], start: usize) -> Step<(usize, bool)> {
-    // Keys and ids end within a few short steps; blocks pay off only for prose.
-    let mut at = start;
-    while let Some(window) = bytes.get(at..at + 16).and_then(<[u8]>::first_chunk) {
-        let (quotes, others) = specials(window);
-        if quotes & others.wrapping_sub(1) & !others != 0 {
-            return Ok((at + quotes.trailing_zeros() as usize, false));
+    if let Some(window) = bytes.get(start..).and_then(<[u8]>::first_chunk) {
+        let found = specials(window);
+        let offset = found.trailing_zeros() as usize;
+        if found != 0 && window[offset & 15] == b'"' {
+            return Ok((start + offset, false));
         }
-        if others != 0 || at - start >= 48 {
-            break;
-        }
-        at += 16;
     }
-    long_end(bytes, at)
+    longer_end(bytes, start)
 }
 
-/// One bit per byte: the quotes, and the backslashes and control characters.
+/// Ids and names end within one more step; blocks pay off only for prose.
+#[inline(never)]
+fn longer_end(bytes: &[u8], start: usize) -> Step<(usize, bool)> {
+    if let Some(window) = bytes.get(start..).and_then(<[u8]>::first_chunk::<48>) {
+        let parts = window.as_chunks().0;
+        let found = u64::from(specials(&parts[0]))
+            | u64::from(specials(&parts[1])) << 16
+            | u64::from(specials(&parts[2])) << 32;
+        let offset = found.trailing_zeros() as usize;
+        if window.get(offset) == Some(&b'"') {
+            return Ok((start + offset, false));
+        }
+    }
+    long_end(bytes, start)
+}
+
+/// One bit per byte: quotes, backslashes and control characters.
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
-fn specials(window: &[u8; 16]) -> (u32, u32) {
+fn specials(window: &[u8; 16]) -> u32 {
     use std::arch::x86_64::*;
     // SAFETY: every x86-64 processor has SSE2, and the load reads exactly `window`.
     unsafe {
         let bytes = _mm_loadu_si128(window.as_ptr().cast());
-        let quotes = _mm_cmpeq_epi8(bytes, _mm_set1_epi8(b'"' as i8));
         let backslashes = _mm_cmpeq_epi8(bytes, _mm_set1_epi8(b'\\' as i8));
-        let controls = _mm_cmpeq_epi8(bytes, _mm_min_epu8(bytes, _mm_set1_epi8(0x1f)));
-        (_mm_movemask_epi8(quotes) as u32, _mm_movemask_epi8(_mm_or_si128(backslashes, controls)) as u32)
+        // Flipping these bits leaves the control characters and the quote as the 33 lowest signed bytes.
+        let others =
+            _mm_cmplt_epi8(_mm_xor_si128(bytes, _mm_set1_epi8(0x82u8 as i8)), _mm_set1_epi8(i8::MIN + 33));
+        _mm_movemask_epi8(_mm_or_si128(backslashes, others)) as u32
     }
 }
 
 #[cfg(not(target_arch = "x86_64"))]
 #[inline(always)]
-fn specials(window: &[u8; 16]) -> (u32, u32) {
+fn specials(window: &[u8; 16]) -> u32 {
     let masks = portable_masks(window);
-    (masks.quotes as u32, (masks.backslashes | masks.controls) as u32)
+    (masks.quotes | masks.backslashes | masks.controls) as u32
 }
 
 /// One bit per byte of a block.
@@ -52,34 +64,56 @@ struct Masks {
     letters: u64,
 }
 
-#[inline(never)]
+impl Masks {
+    /// The masks of the block's last `count` bytes.
+    #[inline(always)]
+    fn last(self, count: usize) -> Self {
+        let [quotes, backslashes, controls, letters] =
+            [self.quotes, self.backslashes, self.controls, self.letters]
+                .map(|mask| mask.unbounded_shr(64 - count as u32));
+        Self { quotes, backslashes, controls, letters }
+    }
+}
+
+#[inline(always)]
 fn long_end(bytes: &[u8], at: usize) -> Step<(usize, bool)> {
     #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") {
-        // SAFETY: the processor has just been found to have AVX2.
+    if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi1") {
+        // SAFETY: the processor has just been found to have both.
         return unsafe { avx2_end(bytes, at) };
     }
+    portable_end(bytes, at)
+}
+
+#[inline(never)]
+fn portable_end(bytes: &[u8], at: usize) -> Step<(usize, bool)> {
     scan(bytes, at, portable_masks)
 }
 
 #[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx2")]
+#[target_feature(enable = "avx2,bmi1")]
 fn avx2_end(bytes: &[u8], at: usize) -> Step<(usize, bool)> {
     use std::arch::x86_64::*;
-    scan(bytes, at, |block| {
-        let mut masks = Masks::default();
-        for (index, half) in block.as_chunks::<32>().0.iter().enumerate() {
-            // SAFETY: the load reads exactly `half`.
-            let half = unsafe { _mm256_loadu_si256(half.as_ptr().cast()) };
-            let equal = |byte: u8| _mm256_cmpeq_epi8(half, _mm256_set1_epi8(byte as i8));
-            let bits = |lanes| u64::from(_mm256_movemask_epi8(lanes) as u32) << (32 * index);
-            masks.quotes |= bits(equal(b'"'));
-            masks.backslashes |= bits(equal(b'\\'));
-            masks.controls |= bits(_mm256_cmpeq_epi8(half, _mm256_min_epu8(half, _mm256_set1_epi8(0x1f))));
-            masks.letters |= bits(_mm256_or_si256(equal(b'n'), equal(b't')));
-        }
-        masks
-    })
+    scan(
+        bytes,
+        at,
+        #[inline(always)]
+        |block| {
+            let mut masks = Masks::default();
+            for (index, half) in block.as_chunks::<32>().0.iter().enumerate() {
+                // SAFETY: the load reads exactly `half`.
+                let half = unsafe { _mm256_loadu_si256(half.as_ptr().cast()) };
+                let equal = |byte: u8| _mm256_cmpeq_epi8(half, _mm256_set1_epi8(byte as i8));
+                let bits = |lanes| u64::from(_mm256_movemask_epi8(lanes) as u32) << (32 * index);
+                masks.quotes |= bits(equal(b'"'));
+                masks.backslashes |= bits(equal(b'\\'));
+                masks.controls |=
+                    bits(_mm256_cmpeq_epi8(half, _mm256_min_epu8(half, _mm256_set1_epi8(0x1f))));
+                masks.letters |= bits(_mm256_or_si256(equal(b'n'), equal(b't')));
+            }
+            masks
+        },
+    )
 }
 
 /// Eight bytes at a time, in ordinary registers.
@@ -102,43 +136,60 @@ fn portable_masks<const N: usize>(block: &[u8; N]) -> Masks {
 }
 
 #[inline(always)]
-fn scan(bytes: &[u8], mut at: usize, classify: impl Fn(&[u8; 64]) -> Masks) -> Step<(usize, bool)> {
-    const ODD: u64 = 0xaaaa_aaaa_aaaa_aaaa;
-    // Whether the last block ended in a backslash that escapes this block's first byte.
-    let mut carry = 0;
-    let mut escapes = 0;
-    // Zeros are control characters, so the padding stops a string that never ends.
-    let mut padded;
-    loop {
-        let rest = bytes.get(at..).unwrap_or_default();
-        let block = match rest.first_chunk() {
-            Some(block) => block,
-            None => {
-                padded = [0; 64];
-                padded[..rest.len()].copy_from_slice(rest);
-                &padded
-            }
-        };
-        let masks = classify(block);
+fn scan(bytes: &[u8], at: usize, classify: impl Fn(&[u8; 64]) -> Masks) -> Step<(usize, bool)> {
+    let (blocks, tail) = bytes.get(at..).unwrap_or_default().as_chunks();
+    let mut scan = Scan { at, carry: 0, escapes: 0 };
+    for block in blocks {
+        if let Some(end) = scan.step(bytes, classify(block)) {
+            return end;
+        }
+    }
+    let masks = match bytes.last_chunk() {
+        Some(last) => classify(last).last(tail.len()),
+        None => {
+            let mut padded = [0; 64];
+            padded[..tail.len()].copy_from_slice(tail);
+            classify(&padded)
+        }
+    };
+    // Without a closing quote, the text is torn.
+    scan.step(bytes, masks).unwrap_or(Err(Stop(bytes.len())))
+}
+
+struct Scan {
+    at: usize,
+    /// 1 if the last block ended in a backslash that escapes this block's first byte.
+    carry: u64,
+    escapes: u64,
+}
+
+impl Scan {
+    /// `None` if the string goes on past this block.
+    #[inline(always)]
+    fn step(&mut self, bytes: &[u8], masks: Masks) -> Option<Step<(usize, bool)>> {
+        const ODD: u64 = 0xaaaa_aaaa_aaaa_aaaa;
         // Subtraction ripples through each run of backslashes and tells odd runs from even ones.
-        let starts = masks.backslashes & !carry;
+        let starts = masks.backslashes & !self.carry;
         let runs = ((starts << 1) | ODD).wrapping_sub(starts) ^ ODD;
-        let escaped = runs ^ (masks.backslashes | carry);
-        carry = (runs & masks.backslashes) >> 63;
+        let escaped = runs ^ (masks.backslashes | self.carry);
+        self.carry = (runs & masks.backslashes) >> 63;
 
         let stops = (masks.quotes & !escaped) | masks.controls;
         let inside = stops.wrapping_sub(1) & !stops;
-        escapes |= masks.backslashes & inside;
+        self.escapes |= masks.backslashes & inside;
         let mut unusual = escaped & inside & !(masks.quotes | masks.backslashes | masks.letters);
         while unusual != 0 {
-            check_escape(bytes, at + unusual.trailing_zeros() as usize)?;
+            if let Err(stop) = check_escape(bytes, self.at + unusual.trailing_zeros() as usize) {
+                return Some(Err(stop));
+            }
             unusual &= unusual - 1;
         }
-        if stops != 0 {
-            let end = at + stops.trailing_zeros() as usize;
-            return if masks.controls & (inside + 1) == 0 { Ok((end, escapes != 0)) } else { Err(Stop(end)) };
+        if stops == 0 {
+            self.at += 64;
+            return None;
         }
-        at += 64;
+        let end = self.at + stops.trailing_zeros() as usize;
+        Some(if masks.controls & (inside + 1) == 0 { Ok((end, self.escapes != 0)) } else { Err(Stop(end)) })
     }
 }
 
@@ -193,7 +244,7 @@ mod tests {
         for _ in 0..3000 {
             let mut text: String = (0..random.usize(..90)).map(|_| pieces[random.usize(..10)]).collect();
             text.extend([hazards[random.usize(..8)], "tail", hazards[random.usize(..8)]]);
-            assert_eq!(scan(text.as_bytes(), 0, portable_masks), end(text.as_bytes(), 0), "{text}");
+            assert_eq!(portable_end(text.as_bytes(), 0), end(text.as_bytes(), 0), "{text}");
         }
     }
 

@@ -39,7 +39,7 @@ fn descend(cursor: &mut Cursor) -> Step {
     match cursor.peek() {
         b'[' => cursor.array(descend),
         _ if cursor.small_integer().is_some() => Ok(()),
-        _ => cursor.object(|cursor, _| descend(cursor)),
+        _ => object_in_order!(cursor, "" "a" "word ", |cursor, _| descend(cursor)),
     }
 }
 
@@ -82,5 +82,5 @@ fn depth_is_limited() {
     assert_eq!(verdicts(&nested(MAX_DEPTH)), [true; 2]);
     assert_eq!(verdicts(&nested(MAX_DEPTH + 1)), [false; 2]);
     let endless = "{\"a\":".repeat(100_000);
-    assert!(Json::parse(&endless).unwrap_err().describe(&endless).contains("128 levels"));
+    assert!(Json::parse(&endless).err().unwrap().describe(&endless).contains("128 levels"));
 }

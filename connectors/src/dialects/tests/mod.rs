@@ -252,6 +252,31 @@ fn mutated_records_are_refused_or_consistent() {
     rows.iter().for_each(assert_consistent);
 }
 
+/// The dialects steer the cursor themselves, so their paths are held to serde_json too.
+#[test]
+fn a_damaged_record_is_a_json_fault_exactly_when_it_is_not_json() {
+    let mut random = fastrand::Rng::with_seed(5);
+    let intruders = ["", "", "\"", "\\", "{", "}", "[", "]", ",", ":", "0", "-", ".", "e", " ", "\n", "é"];
+    for case in cases() {
+        let mut decoder = Decoder::new(case.table, &[], &case.options);
+        for record in case.steps.iter().filter_map(|(line, _)| line.strip_prefix("> ")) {
+            for _ in 0..100 {
+                let (mut mutant, at) = (record.to_owned(), random.usize(..record.len()));
+                let end = if random.u8(..8) == 0 { record.len() } else { at + random.usize(..2) };
+                mutant.replace_range(at..end, intruders[random.usize(..intruders.len())]);
+                let outcome = decoder.json(&mutant, &Place::default(), &mut Context::default());
+                let is_refused = outcome
+                    .is_err_and(|Fault(cause)| cause.starts_with("invalid JSON") || cause.contains("torn"));
+                assert_eq!(
+                    is_refused,
+                    serde_json::from_str::<serde::de::IgnoredAny>(&mutant).is_err(),
+                    "{mutant}"
+                );
+            }
+        }
+    }
+}
+
 /// Where the line has a number as a member's value.
 fn numbers(line: &str) -> Vec<std::ops::Range<usize>> {
     let digits = |start: usize| start..start + line[start..].bytes().take_while(u8::is_ascii_digit).count();
