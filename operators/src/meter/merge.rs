@@ -9,7 +9,7 @@ use arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, DynComparator, Int64Array, MapBuilder, MapFieldNames,
     RecordBatch, StringBuilder, UInt32Array, make_comparator, new_null_array,
 };
-use arrow::compute::{SortOptions, and, filter_record_batch, is_not_null, not, take};
+use arrow::compute::{SortOptions, and, is_not_null, not, take};
 use arrow::datatypes::{DataType, Int64Type, SchemaRef};
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{DataFusionError, Result};
@@ -17,7 +17,7 @@ use datafusion::execution::SendableRecordBatchStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use weir_engine::events::SUBSETS;
-use weir_engine::groups::{Gathered, Grouper, KeyFilter};
+use weir_engine::groups::{Gathered, Grouper, KeyFilter, filter, is_blank};
 use weir_engine::ledger::CALLS;
 use weir_engine::operator::{Operator, Plan, Task, assemble};
 
@@ -105,7 +105,7 @@ fn pass(batch: &RecordBatch, lone: &BooleanArray, schema: &SchemaRef) -> Result<
         CONFLICT => Ok(new_null_array(&DataType::Utf8View, rows)),
         _ => get(batch, name).cloned(),
     })?;
-    Ok(filter_record_batch(&calls, &and(lone, &billed)?)?)
+    filter(&calls, &and(lone, &billed)?)
 }
 
 /// Compares rows column by column. Nulls come last.
@@ -114,7 +114,7 @@ struct Order(Vec<DynComparator>);
 
 impl Order {
     fn by(mut self, column: &dyn Array, descending: bool) -> Result<Self> {
-        if column.null_count() < column.len() {
+        if !is_blank(column) {
             self.0.push(make_comparator(column, column, SortOptions { descending, nulls_first: false })?);
         }
         Ok(self)
@@ -231,8 +231,8 @@ impl Merger<'_> {
             )));
         }
         let column = get(self.rows, if name == CONFLICT { "account" } else { name })?;
-        if column.null_count() == column.len() {
-            return Ok(new_null_array(column.data_type(), self.calls.len()));
+        if is_blank(column) {
+            return Ok(column.slice(0, self.calls.len()));
         }
         let values = Order::default().by(column, false)?;
         let nulls = column.nulls();

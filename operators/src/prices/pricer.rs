@@ -13,6 +13,7 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use indexmap::IndexSet;
 use weir_engine::events::Type;
+use weir_engine::groups::is_blank;
 use weir_engine::money::MONEY;
 use weir_engine::{Error, Result};
 
@@ -96,6 +97,7 @@ impl Pricer {
             ($($count:ident)*) => {
                 $(let $count = counts(batch, stringify!($count))?; let $count = &$count[..rows];)*
                 for (row, &place) in places[..rows].iter().enumerate() {
+                    #[allow(clippy::needless_update, reason = "one of the expansions names every count")]
                     let call = Call {
                         event_time: time.is_valid(row).then(|| time.value(row)),
                         account: if has_accounts { text_at(&account, row) } else { None },
@@ -103,6 +105,7 @@ impl Pricer {
                         no_usage: !reported.value(row),
                         context_tokens: context.is_valid(row).then(|| context.value(row)),
                         $($count: $count[row],)*
+                        ..Call::default()
                     };
                     let quote = self.resolved[place].tariff.quote(&call, self.now_micros);
                     cost.append_option(quote.cost);
@@ -118,14 +121,26 @@ impl Pricer {
                 }
             };
         }
-        price_rows!(
-            input_tokens cache_read_tokens cache_write_tokens output_tokens
-            reasoning_tokens cache_write_1h_tokens cache_write_12h_tokens
-            input_audio_tokens input_image_tokens input_video_tokens
-            cache_read_audio_tokens cache_read_image_tokens
-            output_audio_tokens output_image_tokens output_video_tokens
-            web_searches file_searches
-        );
+        // Without media or tools, most of a quote's work compiles away.
+        let is_rare = |name: &&&str| {
+            ["_audio_", "_image_", "_video_", "_12h_", "_searches"].iter().any(|part| name.contains(part))
+        };
+        if INPUTS
+            .iter()
+            .filter(is_rare)
+            .all(|name| batch.column_by_name(name).is_some_and(|column| is_blank(column)))
+        {
+            price_rows!(input_tokens cache_read_tokens cache_write_tokens output_tokens reasoning_tokens cache_write_1h_tokens);
+        } else {
+            price_rows!(
+                input_tokens cache_read_tokens cache_write_tokens output_tokens
+                reasoning_tokens cache_write_1h_tokens cache_write_12h_tokens
+                input_audio_tokens input_image_tokens input_video_tokens
+                cache_read_audio_tokens cache_read_image_tokens
+                output_audio_tokens output_image_tokens output_video_tokens
+                web_searches file_searches
+            );
+        }
         let texts = described.iter().map(|(place, basis)| self.resolved[*place].tariff.describe(*basis));
         let spread =
             |texts: StringViewArray, places: Vec<u32>| take(&texts, &UInt32Array::from(places), None);
@@ -147,7 +162,17 @@ impl Pricer {
         let (provider, model) = (texts(batch, "provider")?, texts(batch, "model")?);
         let (tier, region) = (texts(batch, "service_tier")?, texts(batch, "region")?);
         let mut found = Vec::with_capacity(batch.num_rows());
+        // Within a batch, equal views are equal texts, and comparing them reads no text.
+        let mut recent: [Option<([u128; 4], usize)>; 64] = [None; 64];
+        let view = |texts: &StringViewArray, row| if texts.is_valid(row) { texts.views()[row] } else { 0 };
         for row in 0..batch.num_rows() {
+            let views = [view(&provider, row), view(&model, row), view(&tier, row), view(&region, row)];
+            let seen = &mut recent
+                [hasher.hash_one(views[0] ^ views[1].rotate_left(7) ^ views[2] ^ views[3]) as usize % 64];
+            if let Some((_, place)) = seen.as_ref().filter(|(known, _)| *known == views) {
+                found.push(*place);
+                continue;
+            }
             let route =
                 [text_at(&provider, row), text_at(&model, row), text_at(&tier, row), text_at(&region, row)];
             let key = route.map(|text| text.unwrap_or_default().as_bytes());
@@ -159,7 +184,7 @@ impl Pricer {
                 |known: &[u8], text: &[u8]| known.len() == text.len() && (text.is_empty() || known == text);
             let is_known =
                 |place: &usize| resolved[*place].key.iter().zip(&key).all(|(known, text)| same(known, text));
-            found.push(match places.find(hash, is_known) {
+            let place = match places.find(hash, is_known) {
                 Some(place) => *place,
                 None => {
                     let [provider, model, service_tier, region] = route;
@@ -167,7 +192,9 @@ impl Pricer {
                     resolved.push(Resolved { key: key.map(Box::from), hash, tariff });
                     *places.insert_unique(hash, resolved.len() - 1, |place| resolved[*place].hash).get()
                 }
-            });
+            };
+            *seen = Some((views, place));
+            found.push(place);
         }
         Ok(found)
     }

@@ -3,13 +3,17 @@
 //! Rows stay in the batches that they came in, and only an index is built over them. When they
 //! outgrow their share of memory they are spilled by key into buckets, which are taken one by one.
 
+mod blank;
+mod index;
+mod key_filter;
+
 use std::fs::File;
 use std::hash::BuildHasher;
 use std::io::{BufReader, BufWriter};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray};
-use arrow::compute::{filter_record_batch, interleave};
+use arrow::compute::interleave;
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
@@ -19,10 +23,13 @@ use datafusion::execution::TaskContext;
 use datafusion::execution::disk_manager::RefCountedTempFile;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
 use datafusion::physical_plan::spill::get_record_batch_memory_size;
-use foldhash::quality::{FixedState, RandomState};
+use foldhash::quality::RandomState;
 use futures::TryStreamExt;
-use hashbrown::HashTable;
-use hashbrown::hash_table::Entry;
+
+use self::blank::Blanks;
+pub use self::blank::{filter, is_blank};
+use self::index::Index;
+pub use self::key_filter::KeyFilter;
 
 const BUCKETS: usize = 32;
 const MAX_SPILL_DEPTH: usize = 5;
@@ -40,7 +47,10 @@ pub struct Grouper {
     depth: usize,
     batches: Vec<RecordBatch>,
     keys: Vec<StringViewArray>,
-    firsts: HashTable<(u32, RowId)>,
+    /// The number of each batch's first row, and the count of all rows.
+    starts: Vec<u32>,
+    firsts: Index,
+    blanks: Blanks,
     /// Each later row of a key, after that key's first.
     repeats: Vec<(RowId, RowId)>,
     reservation: MemoryReservation,
@@ -72,7 +82,9 @@ impl Grouper {
             depth: 0,
             batches: Vec::new(),
             keys: Vec::new(),
-            firsts: HashTable::new(),
+            starts: vec![0],
+            firsts: Index::default(),
+            blanks: Blanks::default(),
             repeats: Vec::new(),
             buckets: Vec::new(),
         })
@@ -82,13 +94,16 @@ impl Grouper {
         if batch.num_rows() == 0 {
             return Ok(());
         }
+        let batch = self.blanks.share(&batch)?;
         let size = get_record_batch_memory_size(&batch) + batch.num_rows() * INDEX_BYTES_PER_ROW;
         // A third each, since two groupers and their consumers can be at work in one plan.
         let share = match self.context.memory_pool().memory_limit() {
             MemoryLimit::Finite(limit) => limit / 3,
             _ => usize::MAX,
         };
-        let fits = self.reservation.size() + size <= share && self.reservation.try_grow(size).is_ok();
+        let has_numbers = self.starts.last().is_some_and(|rows| *rows < 1 << 31);
+        let fits =
+            has_numbers && self.reservation.size() + size <= share && self.reservation.try_grow(size).is_ok();
         self.keys.push(batch.column(self.key).as_string_view().clone());
         self.batches.push(batch);
         if !fits {
@@ -110,9 +125,7 @@ impl Grouper {
         };
         while let Some(batch) = batches.try_next().await? {
             match wanted {
-                Some(keys) => {
-                    self.push(compact(&filter_record_batch(&batch, &keys.select(batch.column(self.key)))?)?)?
-                }
+                Some(keys) => self.push(compact(&filter(&batch, &keys.select(batch.column(self.key)))?)?)?,
                 None => self.push(batch)?,
             }
         }
@@ -120,22 +133,26 @@ impl Grouper {
     }
 
     fn index_last_batch(&mut self) {
-        let (keys, batch) = (&self.keys, self.keys.len() - 1);
-        // Spreads the 32 stored bits over the 64 that the table looks at.
-        let widen = |hash: u32| u64::from(hash).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let hashes: Vec<Option<u32>> =
-            keys[batch].iter().map(|key| Some(self.hasher.hash_one(key?) as u32)).collect();
-        for (row, hash) in hashes.into_iter().enumerate() {
-            let Some(hash) = hash else { continue };
-            let id = (batch as u32, row as u32);
-            let same = |(other, (b, r)): &(u32, RowId)| {
-                *other == hash && keys[*b as usize].value(*r as usize) == keys[batch].value(row)
+        let (batch, start) = (self.keys.len() - 1, self.starts[self.keys.len() - 1]);
+        let (all_keys, keys, starts) = (&self.keys, &self.keys[batch], &self.starts);
+        let locate = |number: u32| {
+            let batch =
+                if number >= start { batch } else { starts.partition_point(|start| *start <= number) - 1 };
+            (batch as u32, number - starts[batch])
+        };
+        let hashes: Vec<u32> =
+            keys.iter().map(|key| key.map_or(0, |key| self.hasher.hash_one(key) as u32)).collect();
+        self.firsts.prepare(&hashes);
+        for (row, hash) in hashes.into_iter().enumerate().filter(|(row, _)| keys.is_valid(*row)) {
+            let same_key = |earlier| {
+                let (batch, earlier) = locate(earlier);
+                all_keys[batch as usize].value(earlier as usize) == keys.value(row)
             };
-            match self.firsts.entry(widen(hash), same, |(hash, _)| widen(*hash)) {
-                Entry::Occupied(first) => self.repeats.push((first.get().1, id)),
-                Entry::Vacant(place) => drop(place.insert((hash, id))),
+            if let Some(first) = self.firsts.first(hash, start + row as u32, same_key) {
+                self.repeats.push((locate(first), (batch as u32, row as u32)));
             }
         }
+        self.starts.push(start + keys.len() as u32);
     }
 
     fn spill(&mut self) -> Result<()> {
@@ -145,7 +162,7 @@ impl Grouper {
                 self.schema.field(self.key).name()
             );
         }
-        (self.firsts, self.repeats) = Default::default();
+        (self.firsts, self.repeats, self.starts) = (Index::default(), Vec::new(), vec![0]);
         while self.buckets.len() < BUCKETS {
             let file = self.context.runtime_env().disk_manager.create_tmp_file("grouping rows")?;
             let writer = StreamWriter::try_new_buffered(File::create(file.path())?, &self.schema)?;
@@ -272,39 +289,4 @@ pub fn compact(batch: &RecordBatch) -> Result<RecordBatch> {
         None => Arc::clone(column),
     };
     Ok(RecordBatch::try_new(batch.schema(), batch.columns().iter().map(own).collect())?)
-}
-
-/// Remembers keys in a fixed 2 MB. It may claim one that it never saw, but never denies one.
-pub struct KeyFilter {
-    bits: Vec<u64>,
-    is_empty: bool,
-}
-
-impl Default for KeyFilter {
-    fn default() -> Self {
-        Self { bits: vec![0; 1 << 18], is_empty: true }
-    }
-}
-
-impl KeyFilter {
-    fn place(&self, key: &str) -> (usize, u64) {
-        let hash = FixedState::default().hash_one(key);
-        (
-            (hash >> 32) as usize % self.bits.len(),
-            1 << (hash & 63) | 1 << (hash >> 6 & 63) | 1 << (hash >> 12 & 63),
-        )
-    }
-
-    pub fn add(&mut self, keys: &ArrayRef) {
-        for key in keys.as_string_view().iter().flatten() {
-            let (word, mask) = self.place(key);
-            self.bits[word] |= mask;
-            self.is_empty = false;
-        }
-    }
-
-    fn select(&self, keys: &ArrayRef) -> arrow::array::BooleanArray {
-        let seen = |(word, mask): (usize, u64)| self.bits[word] & mask == mask;
-        keys.as_string_view().iter().map(|key| Some(key.is_some_and(|key| seen(self.place(key))))).collect()
-    }
 }
