@@ -96,7 +96,8 @@ def library_tools(logs: Input, warm_up: Input) -> list[Tool]:
         return Tool(name, run, shapes[logs.dialect])
 
     return [
-        tool("ClickHouse", "clickhouse", clickhouse.SHAPES),
+        tool("ClickHouse (schema)", "clickhouse", clickhouse.SCHEMA_SHAPES),
+        tool("ClickHouse (tuned)", "clickhouse", clickhouse.SHAPES),
         tool("ClickHouse (text search)", "clickhouse", clickhouse.SEARCH_SHAPES),
         tool("DuckDB", "duckdb", duckdb.SHAPES),
         tool("Polars", "polars", polars.SHAPES),

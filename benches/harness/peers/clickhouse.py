@@ -5,14 +5,18 @@ from pathlib import Path
 from harness.peers import USAGE_MARK, Job, priced_sql
 from harness.rates import RATES, Rates
 
+# ClickHouse's own reader of JSON Lines, given the schema.
+SCHEMA_SHAPES = {
+    "claude": ["JSONEachRow, group by, defaults", "JSONEachRow, group by, small blocks"],
+    "openai": ["JSONEachRow, group by hash, defaults", "JSONEachRow, distinct, small blocks"],
+}
+# These read lines as text, drop those that a search shows to have no usage, and parse the rest.
 SHAPES = {
     "claude": [
-        "JSONEachRow, group by, defaults",
         "JSONExtract, group by, defaults",
         "JSONExtract, group by, small blocks",
     ],
     "openai": [
-        "JSONEachRow, group by hash, defaults",
         "JSONExtract, group by hash, defaults",
         "JSONExtract, group by hash, small blocks",
         "JSONExtract, group by, small blocks",
