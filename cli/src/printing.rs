@@ -48,6 +48,9 @@ pub fn error(error: &Error) {
 }
 
 fn diagnostic(found: &Diagnostic) {
+    if found.text.is_empty() {
+        return note(found);
+    }
     let message = format!("{}:{}:{}: {}", found.file, found.line, found.column, found.message);
     let word = found.text[found.offset..].find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(0);
     let mut report =

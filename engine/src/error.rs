@@ -18,6 +18,9 @@ pub enum Error {
     /// Going on would lose or double data, or the input cannot be used.
     #[error("{0}")]
     Refused(String),
+    /// An outside system failed in a way that may pass, so trying again makes sense.
+    #[error("{0}")]
+    Unavailable(String),
     #[error("{context}: {source}")]
     Io { context: String, source: std::io::Error },
     #[error("{}", describe(.0))]
@@ -71,6 +74,7 @@ impl From<DataFusionError> for Error {
             match current.downcast_ref::<Self>() {
                 Some(Self::Config(problems)) => return Self::Config(problems.clone()),
                 Some(Self::Located(found)) => return Self::Located(found.clone()),
+                Some(Self::Unavailable(cause)) => return Self::Unavailable(cause.clone()),
                 Some(own) => return Self::Refused(own.to_string()),
                 None => cause = current.source(),
             }

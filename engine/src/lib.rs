@@ -1,6 +1,7 @@
 //! Weir's engine: pipelines, epochs, tables and SQL sessions. It knows no provider.
 
 pub mod config;
+mod connection;
 mod error;
 pub mod events;
 pub mod groups;
@@ -19,10 +20,11 @@ mod step;
 pub mod store;
 mod tally;
 
+pub use connection::{Connection, Secret};
 pub use error::{Diagnostic, Error, Problem, Result};
 pub use registry::Registry;
 pub use session::{Engine, Principal};
-pub use sink::{Delivery, Sink, SinkConfig};
-pub use source::{Consumers, Portion, Position, Request, Source, SourceConfig};
-pub use step::{Edge, Finding, Output, Reference, Step, View, ledger};
+pub use sink::{Delivery, Outflow, Sink, SinkConfig, Takes, Updates};
+pub use source::{Consumers, Lag, Opening, Portion, Position, Replay, Request, Source, SourceConfig};
+pub use step::{Edge, Finding, Output, Reference, Step, View, clock, hidden, ledger};
 pub use tally::{Counts, Reject, Tally, Totals, lock};

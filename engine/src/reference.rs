@@ -35,32 +35,22 @@ impl Registry {
     pub fn pipeline_schema(&self) -> Value {
         let mut schema = generator().into_root_schema_for::<Spec>().to_value();
         for (section, components) in self.components() {
-            let types: Vec<&str> = components.iter().map(|(name, _)| *name).collect();
-            // `if` and `then` let an editor complain about one component, where `oneOf` lists all.
-            let cases = components.into_iter().map(|(name, mut component)| {
-                require(&mut component, "type", json!({"const": name}));
-                allow_params(&mut component);
-                json!({"if": {"properties": {"type": {"const": name}}, "required": ["type"]}, "then": component})
-            });
-            schema["properties"][section]["additionalProperties"] = json!({
-                "type": "object",
-                "required": ["type"],
-                "properties": {"type": {"enum": types}},
-                "allOf": cases.collect::<Vec<_>>(),
-            });
+            schema["properties"][section]["additionalProperties"] = by_type(components);
         }
         schema
     }
 
     pub fn settings_schema(&self) -> Value {
         let sections = schemas(&self.sections).into_iter().map(|(key, schema)| (key.to_owned(), schema));
-        json!({
+        let mut schema = json!({
             "$schema": "http://json-schema.org/draft-07/schema#",
             "title": "weir.yaml",
             "type": "object",
             "additionalProperties": false,
             "properties": sections.collect::<serde_json::Map<_, _>>(),
-        })
+        });
+        schema["properties"]["connections"]["additionalProperties"] = by_type(schemas(&self.connections));
+        schema
     }
 
     /// Every key of a pipeline and of `weir.yaml`, as Markdown.
@@ -71,8 +61,22 @@ impl Registry {
                 page += &section(&format!("`{name}` {}", kind.trim_end_matches('s')), &schema);
             }
         }
-        page + &section("`weir.yaml`", &self.settings_schema())
+        page += &section("`weir.yaml`", &self.settings_schema());
+        let connections = schemas(&self.connections).into_iter();
+        connections
+            .fold(page, |page, (name, schema)| page + &section(&format!("`{name}` connection"), &schema))
     }
+}
+
+/// `if` and `then` let an editor complain about one component, where `oneOf` would list them all.
+fn by_type(components: Vec<(&'static str, Value)>) -> Value {
+    let types: Vec<&str> = components.iter().map(|(name, _)| *name).collect();
+    let cases = components.into_iter().map(|(name, mut component)| {
+        require(&mut component, "type", json!({"const": name}));
+        allow_params(&mut component);
+        json!({"if": {"properties": {"type": {"const": name}}, "required": ["type"]}, "then": component})
+    });
+    json!({"type": "object", "required": ["type"], "properties": {"type": {"enum": types}}, "allOf": cases.collect::<Vec<_>>()})
 }
 
 fn require(schema: &mut Value, key: &str, property: Value) {

@@ -3,7 +3,6 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::TableFunctionImpl;
 use datafusion::logical_expr::ScalarUDF;
@@ -15,7 +14,9 @@ use serde::de::DeserializeOwned;
 use crate::config::{Document, Node};
 use crate::operator::Codec;
 use crate::pipeline::Planner;
-use crate::{Diagnostic, Engine, Reference, Result, Sink, SinkConfig, Source, SourceConfig, Step};
+use crate::{
+    Connection, Diagnostic, Engine, Outflow, Reference, Result, Sink, SinkConfig, Source, SourceConfig, Step,
+};
 
 type TableFunctionFactory = Box<dyn Fn(&Engine) -> Arc<dyn TableFunctionImpl> + Send + Sync>;
 
@@ -25,6 +26,7 @@ pub struct Registry {
     pub(crate) steps: IndexMap<&'static str, Component<dyn AnyStep>>,
     pub(crate) sinks: IndexMap<&'static str, Component<dyn AnySink>>,
     pub(crate) sections: IndexMap<&'static str, Component<()>>,
+    pub(crate) connections: IndexMap<&'static str, Component<()>>,
     pub(crate) functions: Vec<Arc<ScalarUDF>>,
     pub(crate) file_functions: Vec<(&'static str, TableFunctionFactory)>,
     pub codec: Codec,
@@ -33,6 +35,15 @@ pub struct Registry {
 pub(crate) struct Component<T: ?Sized> {
     pub schema: fn(&mut SchemaGenerator) -> Schema,
     pub parse: fn(&Document, &Node, &mut Vec<Diagnostic>) -> Option<Box<T>>,
+}
+
+impl Component<()> {
+    fn checking<T: DeserializeOwned + JsonSchema>() -> Self {
+        Self {
+            schema: T::json_schema,
+            parse: |file, node, found| file.parse_leniently::<T>(node, found).map(|_| Box::new(())),
+        }
+    }
 }
 
 impl Registry {
@@ -62,11 +73,11 @@ impl Registry {
 
     /// A top-level key of `weir.yaml`.
     pub fn section<T: DeserializeOwned + JsonSchema>(&mut self, key: &'static str) {
-        let component = Component {
-            schema: T::json_schema,
-            parse: |file, node, found| file.parse_leniently::<T>(node, found).map(|_| Box::new(())),
-        };
-        self.sections.insert(key, component);
+        self.sections.insert(key, Component::checking::<T>());
+    }
+
+    pub fn connection<T: Connection>(&mut self) {
+        self.connections.insert(T::TYPE, Component::checking::<T>());
     }
 
     pub fn function(&mut self, function: ScalarUDF) {
@@ -126,11 +137,11 @@ impl<T: Step> AnyStep for T {
 }
 
 pub(crate) trait AnySink: Send {
-    fn build(self: Box<Self>, schema: SchemaRef) -> Result<Arc<dyn Sink>>;
+    fn build(self: Box<Self>, input: Outflow<'_>) -> Result<Arc<dyn Sink>>;
 }
 
 impl<T: SinkConfig> AnySink for T {
-    fn build(self: Box<Self>, schema: SchemaRef) -> Result<Arc<dyn Sink>> {
-        SinkConfig::build(*self, schema)
+    fn build(self: Box<Self>, input: Outflow<'_>) -> Result<Arc<dyn Sink>> {
+        SinkConfig::build(*self, input)
     }
 }

@@ -11,9 +11,9 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::TableReference;
 use serde::de::DeserializeOwned;
 
-use crate::config::{Document, Size};
+use crate::config::{Document, Node, Size};
 use crate::store::Snapshot;
-use crate::{Error, Problem, Registry, Result, Tally};
+use crate::{Connection, Diagnostic, Error, Problem, Registry, Result, Tally};
 
 const DEFAULT_MEMORY: Size = Size(2 << 30);
 const LEAST_MEMORY: Size = Size(16 << 20);
@@ -21,6 +21,11 @@ const LEAST_MEMORY: Size = Size(16 << 20);
 /// How much memory sorts, aggregates and the meter may hold before they spill to disk. Defaults to 2GiB; `--memory` overrides it.
 #[derive(serde::Deserialize, schemars::JsonSchema)]
 struct Memory(Size);
+
+/// Outside systems, by the name that pipelines know them by. Each has a `type`.
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+#[expect(dead_code, reason = "each entry is read as its own type")]
+struct Connections(std::collections::BTreeMap<String, serde_json::Value>);
 
 #[derive(Clone)]
 pub struct Engine {
@@ -49,6 +54,7 @@ impl Engine {
     /// `settings` is `weir.yaml`. `memory` overrides its key of that name.
     pub fn new(mut registry: Registry, settings: Option<&Path>, memory: Option<Size>) -> Result<Self> {
         registry.section::<Memory>("memory");
+        registry.section::<Connections>("connections");
         let settings = match settings {
             Some(path) => Document::read(path)?,
             None => Document::parse(Path::new("weir.yaml"), "")?,
@@ -83,11 +89,33 @@ impl Engine {
         }
     }
 
+    /// The engine that built `session`.
+    pub fn of(session: &SessionContext) -> Result<Arc<Self>> {
+        session.copied_config().get_extension().ok_or_else(|| Error::Internal("a foreign session".into()))
+    }
+
+    /// A connection of `weir.yaml`. A wrong name is a problem under the key `connection`.
+    pub fn connection<T: Connection>(&self, name: &str) -> Result<T> {
+        let all = self.settings.root.get("connections").map_or(&[][..], Node::entries).iter();
+        let mut fitting = all.filter(|(_, node)| node.get("type").and_then(Node::text) == Some(T::TYPE));
+        let names: Vec<&str> = fitting.clone().filter_map(|(key, _)| key.text()).collect();
+        match fitting.find(|(key, _)| key.text() == Some(name)) {
+            Some((_, node)) => self.settings.parse_node(&node.without(&["type"])),
+            None => Err(Problem::new(format!("weir.yaml has no {} connection `{name}`", T::TYPE))
+                .under("connection")
+                .help(format!("add `connections: {{{name}: {{type: {}, …}}}}` to weir.yaml", T::TYPE))
+                .suggest(name, names)
+                .into()),
+        }
+    }
+
     /// Registers only what `principal` is granted. The snapshot's files outlive the session.
     pub fn session(&self, principal: &Principal, snapshot: Snapshot) -> Result<SessionContext> {
         let snapshot = Arc::new(snapshot);
         let mut state = SessionStateBuilder::new()
-            .with_config(self.config().with_extension(Arc::clone(&snapshot)))
+            .with_config(
+                self.config().with_extension(Arc::clone(&snapshot)).with_extension(Arc::new(self.clone())),
+            )
             .with_runtime_env(Arc::clone(&self.runtime))
             .with_default_features()
             .build();
@@ -136,5 +164,19 @@ fn check_settings(registry: &Registry, settings: &Document) -> Result<()> {
             }
         }
     }
+    check_connections(registry, settings, &mut found);
     if found.is_empty() { Ok(()) } else { Err(Error::Located(found)) }
+}
+
+fn check_connections(registry: &Registry, settings: &Document, found: &mut Vec<Diagnostic>) {
+    for (_, node) in settings.root.get("connections").map_or(&[][..], Node::entries) {
+        let kind = node.get("type").and_then(Node::text).unwrap_or_default();
+        match registry.connections.get(kind) {
+            Some(connection) => drop((connection.parse)(settings, &node.without(&["type"]), found)),
+            None => {
+                let problem = Problem::new(format!("unknown connection type `{kind}`")).under("type");
+                found.push(settings.place(node, problem.suggest(kind, registry.connections.keys())));
+            }
+        }
+    }
 }

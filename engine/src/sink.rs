@@ -8,14 +8,35 @@ use datafusion::prelude::DataFrame;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
-use crate::Result;
+use crate::{Edge, Engine, Result};
 
 /// A sink's YAML, less `type` and `input`. Its doc comments are its reference page.
 pub trait SinkConfig: DeserializeOwned + JsonSchema + Send + 'static {
     const TYPE: &'static str;
 
     /// Reports every mistake as [`crate::Error::Config`], and writes nothing.
-    fn build(self, schema: SchemaRef) -> Result<Arc<dyn Sink>>;
+    fn build(self, input: Outflow<'_>) -> Result<Arc<dyn Sink>>;
+}
+
+/// What a sink will be given.
+pub struct Outflow<'a> {
+    /// A ledger's deliveries have `entry` before these columns, unless they are whole tables.
+    pub schema: SchemaRef,
+    pub edge: Edge,
+    pub engine: &'a Engine,
+}
+
+/// What a destination can do with rows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Takes {
+    /// Every delivery is the whole table.
+    WholeTable,
+    /// It appends, and can also replace all that it was given.
+    Parts,
+    /// What it was given cannot be taken back.
+    Appends,
+    /// The same, but its readers know that a row supersedes earlier ones with its key.
+    Updates,
 }
 
 #[async_trait]
@@ -23,19 +44,30 @@ pub trait Sink: Send + Sync {
     /// Names the destination and its format. When this changes, the sink is filled anew.
     fn fingerprint(&self) -> String;
 
-    /// Whether every delivery must be the whole table, because the destination cannot append.
-    fn wants_whole_table(&self) -> bool;
+    fn takes(&self) -> Takes;
 
-    /// After a crash the same delivery comes again, and must then change nothing.
+    /// After a failure or a crash the same delivery comes again, with the same rows in the same order,
+    /// and must not add them twice. While followed, an [`crate::Error::Unavailable`] is retried for ever.
     async fn publish(&self, delivery: Delivery) -> Result<()>;
 }
 
 pub struct Delivery {
     /// `PIPELINE.SINK`, safe in a file name.
     pub owner: String,
+    /// Random for each data folder's copy of the pipeline, since another copy's epochs start again.
+    pub instance: String,
     /// Grows with each delivery, across `--fresh` too.
     pub epoch: u64,
     /// Whether these rows replace all that this owner published before.
     pub replaces: bool,
     pub rows: DataFrame,
+    /// Set when `rows` are the latest versions of keyed rows.
+    pub updates: Option<Updates>,
+}
+
+pub struct Updates {
+    /// The columns that identify a row.
+    pub key: Vec<String>,
+    /// Those columns, for the rows that no longer exist.
+    pub deleted: DataFrame,
 }

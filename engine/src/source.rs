@@ -38,11 +38,60 @@ pub trait Source: Send + Sync {
     /// All there is, for a query that keeps no position. Looks at the input only when scanned.
     fn everything(&self) -> Result<Arc<dyn TableProvider>>;
 
-    /// The next epoch's input, or `None` when nothing is new.
+    /// Called once in a run, before [`Self::next`]. A push source starts to listen here, if followed.
+    async fn open(&self, _opening: Opening<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// The next epoch's input, or `None` when nothing is new. It does not wait for input, and is
+    /// called several times a second while followed, so finding nothing must cost almost nothing.
+    /// After an [`crate::Error::Unavailable`] it is called again with the same position.
     async fn next(&self, request: Request<'_>) -> Result<Option<Portion>>;
+
+    /// Everything up to `position` is committed, and will not be asked for again.
+    async fn committed(&self, _position: &Position) -> Result<()> {
+        Ok(())
+    }
+
+    /// Stops taking input from outside. What was acknowledged can still be had from [`Self::next`].
+    async fn close(&self) {}
+
+    /// How much input was waiting after the latest [`Self::next`].
+    fn lag(&self) -> Option<Lag> {
+        None
+    }
+
+    /// Reads rejected records again. Each is a reject's `stream` and `position`, in that order.
+    async fn replay(&self, _position: &Position, _records: &[(i64, u64)]) -> Result<Option<Replay>> {
+        Ok(None)
+    }
 
     /// Names the consumed input that can no longer be read again.
     async fn vanished(&self, position: &Position) -> Result<Vec<String>>;
+}
+
+pub struct Opening<'a> {
+    /// `PIPELINE.SOURCE`.
+    pub owner: &'a str,
+    /// The source's own private folder. It exists, and outlives runs and `--fresh`.
+    pub folder: &'a Path,
+    pub position: Option<&'a Position>,
+    /// Whether the run goes on until it is stopped. Otherwise it takes what is there now.
+    pub following: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Lag {
+    Bytes(u64),
+    Records(u64),
+}
+
+pub struct Replay {
+    /// Its scan reports and rejects as any other does.
+    pub rows: Arc<dyn TableProvider>,
+    /// The records that could be found again. Their earlier rejects are withdrawn.
+    pub records: Vec<(i64, u64)>,
 }
 
 pub struct Request<'a> {
@@ -50,7 +99,8 @@ pub struct Request<'a> {
     pub position: Option<&'a Position>,
     /// A portion stops at the first record boundary past this size.
     pub max_bytes: u64,
-    /// Whether this is the first request of a run. Later ones only finish what it found.
+    /// Whether to look for new input, as a followed run always does. Otherwise only finish what
+    /// the last look found.
     pub starts_run: bool,
     pub consumers: Consumers,
     /// A private folder that lasts until the run ends.

@@ -41,8 +41,43 @@ pub enum Edge {
     Append,
     /// Appends entries, and reversals of earlier ones. See [`ledger`].
     Ledger,
-    /// Is computed again from all of its input.
+    /// Appends rows, and copies of earlier ones that retract them. See [`hidden`].
+    Update,
+    /// Is computed again in every epoch. `--follow` refuses one that reads all of a stream.
     Replace,
+}
+
+impl Edge {
+    /// For tables whose rows can be taken back: the column that numbers a row, and the one with its sign.
+    pub fn numbering(self) -> Option<(&'static str, &'static str)> {
+        match self {
+            Self::Ledger => Some((ledger::ENTRY, ledger::CALLS)),
+            Self::Update => Some((hidden::ENTRY, hidden::SIGN)),
+            Self::Append | Self::Replace => None,
+        }
+    }
+}
+
+/// Columns of an updated table that [`View::Current`], SQL and sinks do not show.
+pub mod hidden {
+    /// Any column whose name starts with this, such as an aggregate's state.
+    pub const PREFIX: &str = "weir_";
+    /// A row's number, which its retraction repeats. Plans leave it null for a new row.
+    pub const ENTRY: &str = "weir_entry";
+    /// 1 for a row, -1 for its retraction, whose other values are the row's own.
+    pub const SIGN: &str = "weir_sign";
+    /// Optional, in any private or updated table: the row may be removed once the step's watermark has
+    /// passed this time. Until it is, the step must ignore it by itself.
+    pub const EXPIRES: &str = "weir_expires";
+}
+
+/// A step that keeps time adds a private, replaced table of one row, made from its new input and the
+/// table's own past. The engine reads these two time columns of it.
+pub mod clock {
+    pub const SUFFIX: &str = ".clock";
+    pub const WATERMARK: &str = "watermark";
+    /// When a followed pipeline should run an epoch even without input. Null for never.
+    pub const WAKE_AT: &str = "wake_at";
 }
 
 /// The two columns that every ledger has.
@@ -77,12 +112,26 @@ pub struct Output {
     /// Only the step itself may read it.
     pub private: bool,
     pub findings: Vec<Finding>,
+    /// Text columns by which [`Slot::find`] will look up earlier rows.
+    pub indexed: &'static [&'static str],
+    /// For an updated table: the visible columns that identify a row.
+    pub key: Vec<String>,
 }
 
 impl Output {
     pub fn new(edge: Edge, plan: LogicalPlan) -> Self {
         let (hidden_reads, findings) = (Vec::new(), Vec::new());
-        Self { suffix: "", edge, plan, hidden_reads, absorbs_repeats: false, private: false, findings }
+        Self {
+            suffix: "",
+            edge,
+            plan,
+            hidden_reads,
+            absorbs_repeats: false,
+            private: false,
+            findings,
+            indexed: &[],
+            key: Vec::new(),
+        }
     }
 
     pub fn schema(&self) -> SchemaRef {

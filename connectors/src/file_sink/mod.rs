@@ -20,7 +20,7 @@ use tokio::sync::mpsc;
 use tokio::task::{JoinError, spawn_blocking};
 use weir_engine::config::{ConfigPath, OneOrMany};
 use weir_engine::output::Format;
-use weir_engine::{Delivery, Error, Problem, Result, Sink, SinkConfig};
+use weir_engine::{Delivery, Error, Outflow, Problem, Result, Sink, SinkConfig, Takes};
 
 use compression::Compression;
 use staging::Staging;
@@ -58,7 +58,13 @@ struct Destination {
 impl SinkConfig for FileSink {
     const TYPE: &'static str = "file";
 
-    fn build(self, schema: SchemaRef) -> Result<Arc<dyn Sink>> {
+    fn build(self, input: Outflow<'_>) -> Result<Arc<dyn Sink>> {
+        self.for_rows(input.schema)
+    }
+}
+
+impl FileSink {
+    fn for_rows(self, schema: SchemaRef) -> Result<Arc<dyn Sink>> {
         let resolved = self.path.resolve();
         let path = path::absolute(&resolved).unwrap_or(resolved);
         let (named_format, named_compression) = extensions(&self.path.text);
@@ -130,12 +136,12 @@ impl Sink for Destination {
         format!("file {:?} as {} by {:?}", self.path, self.encoding.extension(), self.partition_by)
     }
 
-    fn wants_whole_table(&self) -> bool {
-        !self.is_folder
+    fn takes(&self) -> Takes {
+        if !self.is_folder { Takes::WholeTable } else { Takes::Parts }
     }
 
     async fn publish(&self, delivery: Delivery) -> Result<()> {
-        let Delivery { owner, epoch, replaces, mut rows } = delivery;
+        let Delivery { owner, epoch, replaces, mut rows, .. } = delivery;
         if !self.is_folder && !replaces {
             return Err(Error::Internal(format!("{} was sent part of a table", self.path.display())));
         }

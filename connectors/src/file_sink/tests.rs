@@ -19,11 +19,20 @@ fn rows(accounts: &[Option<&str>]) -> DataFrame {
 
 fn build(folder: &TempDir, path: &str, more: &str) -> Result<Arc<dyn Sink>> {
     let yaml = format!("path: {}/{path}\n{more}", folder.path().display());
-    from_yaml::<FileSink>("sink.yaml", &yaml)?.build(Arc::clone(rows(&[]).schema().inner()))
+    from_yaml::<FileSink>("sink.yaml", &yaml)?.for_rows(Arc::clone(rows(&[]).schema().inner()))
 }
 
 async fn publish(sink: &Arc<dyn Sink>, owner: &str, epoch: u64, replaces: bool, accounts: &[Option<&str>]) {
-    sink.publish(Delivery { owner: owner.into(), epoch, replaces, rows: rows(accounts) }).await.unwrap();
+    sink.publish(Delivery {
+        instance: String::new(),
+        updates: None,
+        owner: owner.into(),
+        epoch,
+        replaces,
+        rows: rows(accounts),
+    })
+    .await
+    .unwrap();
 }
 
 /// Every file and empty folder, hidden or not, with its text.
@@ -42,7 +51,7 @@ fn names(folder: &TempDir) -> Vec<String> {
 async fn one_file_is_replaced_whole() {
     let folder = tempdir().unwrap();
     let sink = build(&folder, "new/out.CSV", "").unwrap();
-    assert!(sink.wants_whole_table());
+    assert_eq!(sink.takes(), weir_engine::Takes::WholeTable);
     publish(&sink, "p.s", 1, true, &[Some("acme")]).await;
     assert_eq!(contents(&folder), [("new/out.CSV".into(), "account,n\nacme,1\n".into())].into());
     publish(&sink, "p.s", 2, true, &[]).await;
@@ -66,7 +75,7 @@ async fn the_extension_chooses_the_compression() {
 async fn a_folder_appends_parquet_parts() {
     let folder = tempdir().unwrap();
     let sink = build(&folder, "out", "").unwrap();
-    assert!(!sink.wants_whole_table());
+    assert_eq!(sink.takes(), weir_engine::Takes::Parts);
     publish(&sink, "p.s", 1, false, &[Some("a"), Some("b")]).await;
     publish(&sink, "p.s", 2, false, &[]).await;
     publish(&sink, "p.s", 3, false, &[Some("c")]).await;
@@ -147,7 +156,16 @@ async fn a_failed_delivery_leaves_the_earlier_one() {
         let failing = cast(col("account"), arrow::datatypes::DataType::Int64);
         let rows = rows(&[Some("x")]).with_column("n", failing).unwrap();
         assert!(
-            sink.publish(Delivery { owner: "p.s".into(), epoch: 2, replaces: true, rows }).await.is_err()
+            sink.publish(Delivery {
+                instance: String::new(),
+                updates: None,
+                owner: "p.s".into(),
+                epoch: 2,
+                replaces: true,
+                rows
+            })
+            .await
+            .is_err()
         );
         assert_eq!(contents(&folder), before);
     }

@@ -11,6 +11,7 @@ use super::tree::{Document, Node, Value};
 use crate::{Diagnostic, Problem};
 
 const MAX_MISTAKES: usize = 50;
+pub(super) const SECRET_IN_PLACE: &str = "a secret cannot be written in this file";
 
 /// Serde stops at its first error, so each faulty key is dropped and the rest is tried again.
 pub(super) fn parse<T: DeserializeOwned>(
@@ -212,6 +213,11 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
         _: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Mistake> {
+        if name == "Secret" && self.node.text().is_some() {
+            return Err(Mistake::new(
+                Problem::new(SECRET_IN_PLACE).help("write {env: NAME} or {file: PATH}"),
+            ));
+        }
         if name != "ConfigPath" {
             return self.deserialize_map(visitor);
         }

@@ -5,7 +5,7 @@ mod tree;
 mod values;
 
 pub use tree::{Document, Node, Scalar, Value};
-pub use values::{ConfigPath, OneOrMany, Size, Zone, from_text};
+pub use values::{ConfigPath, Duration, OneOrMany, Size, Zone, from_text};
 
 /// Reads a whole YAML text as a `T`.
 pub fn from_yaml<T: serde::de::DeserializeOwned>(name: &str, text: &str) -> crate::Result<T> {

@@ -199,7 +199,12 @@ impl Document {
             file: self.name.clone(),
             line: before.matches('\n').count() + 1,
             column: before[line_start..].chars().count() + 1,
-            text: Arc::clone(&self.text),
+            // An excerpt would show the secret.
+            text: if problem.message == super::de::SECRET_IN_PLACE {
+                "".into()
+            } else {
+                Arc::clone(&self.text)
+            },
             offset: before.len(),
             message: problem.message,
             help: problem.help,

@@ -106,6 +106,43 @@ impl FromStr for Zone {
     }
 }
 
+/// A length of time: `250ms`, `30s`, `15m`, `12h`, `30d`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Duration(pub std::time::Duration);
+
+impl Duration {
+    pub fn micros(self) -> i64 {
+        self.0.as_micros() as i64
+    }
+}
+
+impl FromStr for Duration {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        const MINUTE: u64 = 60_000;
+        const CENTURY: u64 = 36_525 * 24 * 60 * MINUTE;
+        let unit = text.trim_start_matches(|c: char| c.is_ascii_digit());
+        let count: Option<u64> = text[..text.len() - unit.len()].parse().ok();
+        let millis = match unit.trim() {
+            "" if count == Some(0) => Some(0),
+            "ms" => Some(1),
+            "s" => Some(1000),
+            "m" | "min" => Some(MINUTE),
+            "h" => Some(60 * MINUTE),
+            "d" => Some(24 * 60 * MINUTE),
+            _ => None,
+        };
+        let total = count
+            .zip(millis)
+            .and_then(|(count, millis)| count.checked_mul(millis))
+            .filter(|total| *total <= CENTURY);
+        let total = total
+            .ok_or_else(|| format!("`{text}` is not a length of time such as 250ms, 30s, 15m, 12h or 30d"))?;
+        Ok(Self(std::time::Duration::from_millis(total)))
+    }
+}
+
 /// Reads a `FromStr` type from a YAML scalar, and describes it as text in the JSON Schema.
 #[macro_export]
 macro_rules! config_from_text {
@@ -138,5 +175,6 @@ where
     String::deserialize(input)?.parse().map_err(serde::de::Error::custom)
 }
 
+config_from_text!(Duration);
 config_from_text!(Size);
 config_from_text!(Zone);

@@ -15,7 +15,7 @@ use crate::config::{Document, Node};
 use crate::events::EventTable;
 use crate::registry::{AnyStep, Component};
 use crate::store::{REJECTS, fingerprint, standing_schema, storable};
-use crate::{Diagnostic, Edge, Engine, Error, Output, Problem, Reference, Result};
+use crate::{Diagnostic, Edge, Engine, Error, Outflow, Output, Problem, Reference, Result, Sink, Takes};
 
 struct Builder<'a> {
     engine: &'a Engine,
@@ -60,6 +60,7 @@ impl Pipeline {
             slots: HashMap::new(),
             marks: BTreeMap::new(),
             reads_outside: false,
+            following: self.following,
             epoch_size: self.spec.epoch_size.map(|size| size.0),
         };
         let mut builder = Builder {
@@ -312,11 +313,10 @@ impl<'a> Builder<'a> {
             None => return,
             Some(None) => ("table", Destination::Table),
             Some(Some((kind, config))) => {
-                let schema = match table.edge() {
-                    Edge::Ledger => standing_schema(&table.schema),
-                    _ => Arc::clone(&table.schema),
-                };
-                match config.build(schema) {
+                let edge = table.edge();
+                let outflow =
+                    Outflow { schema: standing_schema(&table.schema, edge), edge, engine: self.engine };
+                match config.build(outflow).and_then(|sink| check_takes(sink, input, edge)) {
                     Ok(sink) => (kind, Destination::Outside(sink)),
                     Err(error) => return self.report(node, error),
                 }
@@ -341,7 +341,9 @@ impl<'a> Builder<'a> {
         match &sink.destination {
             Destination::Table if is_ledger => vec![sink.name.clone(), format!("{}_ledger", sink.name)],
             Destination::Table => vec![sink.name.clone()],
-            Destination::Outside(outside) if outside.wants_whole_table() => vec![outside.fingerprint()],
+            Destination::Outside(outside) if outside.takes() == Takes::WholeTable => {
+                vec![outside.fingerprint()]
+            }
             Destination::Outside(_) => Vec::new(),
         }
     }
@@ -353,4 +355,20 @@ fn giver<'a>(table: &str, declared: &'a [String]) -> Option<&'a str> {
         table.strip_prefix(*name).is_some_and(|rest| rest.is_empty() || rest.starts_with('_'))
     };
     declared.iter().filter(gives).map(String::as_str).max_by_key(|name| name.len())
+}
+
+/// Refuses to send a row's versions to a destination whose readers would add them up.
+fn check_takes(sink: Arc<dyn Sink>, input: &str, edge: Edge) -> Result<Arc<dyn Sink>> {
+    let problem = match (edge, sink.takes()) {
+        (Edge::Replace, Takes::Appends | Takes::Updates) => {
+            Problem::new(format!("`{input}` is replaced on every run, and this sink can only append"))
+                .help("use a `table` or `file` sink, or a `window` step")
+        }
+        (Edge::Update, Takes::Appends) => {
+            Problem::new(format!("`{input}` revises its rows, and this sink's readers would add the versions up"))
+                .help("give the window `emit: final`, or the sink `updates: true` if its readers keep the last row of each key")
+        }
+        _ => return Ok(sink),
+    };
+    Err(problem.under("input").into())
 }

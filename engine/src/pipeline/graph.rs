@@ -11,7 +11,7 @@ use datafusion::prelude::SessionContext;
 use indexmap::IndexMap;
 
 use super::{Slot, frame};
-use crate::{Edge, Error, Finding, Output, Result, Sink, Source, View, ledger};
+use crate::{Edge, Error, Finding, Output, Result, Sink, Source, View};
 
 pub struct Graph {
     pub name: String,
@@ -24,6 +24,7 @@ pub struct Graph {
     pub(crate) marks: BTreeMap<String, String>,
     /// Some plan reads what no source tracks, so any run may give a new result.
     pub(crate) reads_outside: bool,
+    pub(crate) following: bool,
     pub(crate) epoch_size: Option<u64>,
 }
 
@@ -103,7 +104,7 @@ impl Graph {
             };
             self.bind(name, View::New, Some(Arc::clone(&rows)));
             // With no past there is nothing to reverse, so every entry stands.
-            let current = if table.edge() == Edge::Ledger { without_entry_numbers(rows)? } else { rows };
+            let current = without_hidden_columns(rows, table.edge())?;
             if name == wanted {
                 return Ok(current);
             }
@@ -113,8 +114,11 @@ impl Graph {
     }
 }
 
-fn without_entry_numbers(ledger: Arc<dyn TableProvider>) -> Result<Arc<dyn TableProvider>> {
-    let schema = ledger.schema();
-    let names = schema.fields().iter().map(|field| field.name()).filter(|name| *name != ledger::ENTRY);
-    Ok(Arc::new(ViewTable::new(frame("ledger", ledger)?.project(names.map(ident))?.build()?, None)))
+fn without_hidden_columns(rows: Arc<dyn TableProvider>, edge: Edge) -> Result<Arc<dyn TableProvider>> {
+    if edge.numbering().is_none() {
+        return Ok(rows);
+    }
+    let schema = crate::store::standing_schema(&rows.schema(), edge);
+    let names = schema.fields().iter().map(|field| ident(field.name()));
+    Ok(Arc::new(ViewTable::new(frame("rows", rows)?.project(names)?.build()?, None)))
 }

@@ -12,6 +12,7 @@ impl Graph {
         let arrow = |input: &str, to: String| {
             let label = match self.tables.get(input).map(|table| table.edge()) {
                 Some(Edge::Ledger) => "ledger",
+                Some(Edge::Update) => "update",
                 Some(Edge::Replace) => "replace",
                 _ => "append",
             };

@@ -30,6 +30,11 @@ impl Planner<'_> {
         &self.graph.session
     }
 
+    /// Whether the run goes on until it is stopped. Only then may the passing of time close windows.
+    pub fn is_following(&self) -> bool {
+        self.graph.following
+    }
+
     /// The name of the step being planned.
     pub fn step(&self) -> &str {
         self.step
@@ -43,7 +48,7 @@ impl Planner<'_> {
     pub fn read(&mut self, name: &str, view: View) -> Result<Arc<Slot>> {
         let table = self.table(name)?;
         let schema = match (table.edge(), view) {
-            (Edge::Ledger, View::Current) => standing_schema(&table.schema),
+            (edge, View::Current) => standing_schema(&table.schema, edge),
             _ => Arc::clone(&table.schema),
         };
         Ok(self.slot(name, view, schema))

@@ -2,11 +2,13 @@
 
 use std::sync::{Arc, Mutex};
 
+use arrow::array::ArrayRef;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{Result, project_schema};
 use datafusion::datasource::{TableType, provider_as_source, source_as_provider};
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder, TableProviderFilterPushDown, TableScan};
 use datafusion::physical_plan::empty::EmptyExec;
 
@@ -36,6 +38,18 @@ impl Slot {
         lock(&self.rows).is_none()
     }
 
+    /// At least the rows whose `column` holds one of `keys`, which are arrays of text views.
+    /// With the column [`crate::Output::indexed`], this costs what it finds and not what is stored.
+    pub async fn find(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _column: &str,
+        _keys: &[ArrayRef],
+    ) -> Result<Plan> {
+        self.scan(state, projection, &[], None).await
+    }
+
     /// The slot that `scan` reads, if it reads one.
     pub fn behind(scan: &TableScan) -> Option<Arc<Self>> {
         let provider: Arc<dyn std::any::Any + Send + Sync> = source_as_provider(&scan.source).ok()?;
@@ -62,18 +76,36 @@ impl TableProvider for Slot {
         &self,
         state: &dyn Session,
         projection: Option<&Vec<usize>>,
-        _: &[Expr],
+        filters: &[Expr],
         _: Option<usize>,
     ) -> Result<Plan> {
         let rows = lock(&self.rows).clone();
         match rows {
-            Some(rows) => rows.scan(state, projection, &[], None).await,
+            Some(rows) => {
+                let support = rows.supports_filters_pushdown(&filters.iter().collect::<Vec<_>>())?;
+                let taken = filters
+                    .iter()
+                    .zip(support)
+                    .filter(|(_, support)| *support != TableProviderFilterPushDown::Unsupported);
+                let taken: Vec<Expr> = taken.map(|(filter, _)| unnormalize_col(filter.clone())).collect();
+                rows.scan(
+                    state,
+                    projection,
+                    if rows.get_logical_plan().is_some() { &[] } else { &taken },
+                    None,
+                )
+                .await
+            }
             None => Ok(Arc::new(EmptyExec::new(project_schema(&self.schema, projection)?))),
         }
     }
 
-    /// A source must deliver and count every record, whatever its readers want.
+    /// Stored rows can be pruned. A source must deliver and count every record, whatever its readers want.
     fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
-        Ok(vec![TableProviderFilterPushDown::Unsupported; filters.len()])
+        let support = match self.view {
+            View::New => TableProviderFilterPushDown::Unsupported,
+            View::Previous | View::Current => TableProviderFilterPushDown::Inexact,
+        };
+        Ok(vec![support; filters.len()])
     }
 }

@@ -69,6 +69,8 @@ pub struct Pipeline {
     pub(crate) spec: Spec,
     pub(crate) document: Document,
     pub(crate) mistakes: Vec<Diagnostic>,
+    /// Whether it is planned to run until it is stopped.
+    pub following: bool,
 }
 
 impl Pipeline {
@@ -92,7 +94,7 @@ impl Pipeline {
             let help = "set `name` to at most 64 letters, digits, `_` and `-`";
             mistakes.push(document.place(&document.root, problem.help(help)));
         }
-        Ok(Self { name, spec, document, mistakes })
+        Ok(Self { name, spec, document, mistakes, following: false })
     }
 
     /// Leaves out the sinks, and the steps that the file lists after `step`.

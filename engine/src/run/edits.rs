@@ -66,8 +66,12 @@ impl Run {
                 self.owner.folder.files().parent().unwrap_or(std::path::Path::new("")).display()
             )));
         }
-        self.state =
-            Manifest { pipeline: self.graph.name.clone(), epoch: self.state.epoch, ..Manifest::default() };
+        self.state = Manifest {
+            pipeline: self.graph.name.clone(),
+            instance: self.state.instance.clone(),
+            epoch: self.state.epoch,
+            ..Manifest::default()
+        };
         Ok(())
     }
 

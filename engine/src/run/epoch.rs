@@ -92,11 +92,13 @@ impl Run {
                 (!files.is_empty()).then(|| open(&self.owner.folder, Arc::clone(&table.schema), files, rows));
             self.graph.bind(name, view, files);
         };
-        bind(
-            View::Previous,
-            &history.files,
-            if table.edge() == Edge::Ledger { Rows::Numbered } else { Rows::Raw },
-        );
+        // A replaced table's past is what it held before.
+        let past = self
+            .state
+            .histories
+            .get(name)
+            .filter(|past| past.fingerprint == history.fingerprint && table.edge() == Edge::Replace);
+        bind(View::Previous, past.map_or(&history.files, |past| &past.files), Rows::Numbered(table.edge()));
         let stage = Stage { name, table, columns: &history.columns, next_entry: history.next_entry };
         let staged = match rows {
             Some(rows) => {
@@ -112,7 +114,7 @@ impl Run {
         };
         bind(View::New, &staged.files, Rows::Raw);
         extend(&mut history, table, staged);
-        bind(View::Current, &history.files, Rows::current(history.edge));
+        bind(View::Current, &history.files, Rows::Standing(table.edge()));
         if used.kept {
             next.histories.insert(name.to_owned(), history);
         }

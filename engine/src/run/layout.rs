@@ -61,10 +61,11 @@ impl Layout {
             for (slot, columns) in reads {
                 let edge = graph.tables.get(&slot.table).map(|table| table.edge());
                 let input = uses.entry(slot.table.clone()).or_default();
-                input.kept |= slot.view != View::New && edge != Some(Edge::Replace);
+                input.kept |= slot.view == View::Previous
+                    || (slot.view == View::Current && edge != Some(Edge::Replace));
                 input.scans += 1;
                 input.readers.insert(name.clone());
-                match columns.filter(|_| edge != Some(Edge::Ledger)) {
+                match columns.filter(|_| edge.and_then(Edge::numbering).is_none()) {
                     Some(columns) => input.columns.extend(columns),
                     None => input.columns.extend(0..width(&slot.table)),
                 }

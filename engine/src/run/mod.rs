@@ -78,7 +78,11 @@ impl Run {
     }
 
     fn new(owner: Owner, graph: Graph, state: Option<Manifest>) -> Result<Self> {
-        let state = state.unwrap_or_else(|| Manifest { pipeline: graph.name.clone(), ..Manifest::default() });
+        let state = state.unwrap_or_else(|| Manifest {
+            pipeline: graph.name.clone(),
+            instance: format!("{:016x}", fastrand::u64(..)),
+            ..Manifest::default()
+        });
         let tally = Tally::of(&graph.session.task_ctx());
         Ok(Self { owner, layout: Layout::new(&graph)?, graph, state, tally, only_sources: None })
     }

@@ -7,7 +7,7 @@ use datafusion::prelude::SessionContext;
 use super::Run;
 use crate::pipeline::Destination;
 use crate::store::{Rows, fingerprint, open};
-use crate::{Delivery, Error, Result};
+use crate::{Delivery, Edge, Error, Result, Takes};
 
 impl Run {
     pub(super) async fn publish(&self) -> Result<()> {
@@ -28,9 +28,10 @@ impl Run {
             if published.is_some() && unpublished.is_empty() {
                 continue;
             }
+            let whole = sink.takes() == Takes::WholeTable || table.edge() == Edge::Update;
             let schema = Arc::clone(&table.schema);
-            let rows = match sink.wants_whole_table() {
-                true => open(&self.owner.folder, schema, &history.files, Rows::current(history.edge)),
+            let rows = match whole {
+                true => open(&self.owner.folder, schema, &history.files, Rows::Standing(table.edge())),
                 false => open(&self.owner.folder, schema, &unpublished, Rows::Raw),
             };
             // One partition keeps the order that a step gave its rows.
@@ -38,8 +39,10 @@ impl Run {
             state.config_mut().options_mut().execution.target_partitions = 1;
             let delivery = Delivery {
                 owner: format!("{}.{}", self.graph.name, outlet.name),
+                instance: self.state.instance.clone(),
+                updates: None,
                 epoch: self.state.epoch,
-                replaces: published.is_none() || sink.wants_whole_table(),
+                replaces: published.is_none() || whole,
                 rows: SessionContext::new_with_state(state).read_table(rows)?,
             };
             sink.publish(delivery).await.map_err(|error| {

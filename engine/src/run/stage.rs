@@ -17,7 +17,7 @@ use futures::TryStreamExt;
 
 use crate::pipeline::{Table, frame};
 use crate::store::{DataFile, FileWriter, Staging};
-use crate::{Edge, Error, Result, ledger};
+use crate::{Edge, Error, Result};
 
 #[derive(Default)]
 pub(super) struct Staged {
@@ -38,7 +38,7 @@ struct Shared {
     name: String,
     schema: SchemaRef,
     staging: Arc<Staging>,
-    is_ledger: bool,
+    numbering: Option<(&'static str, &'static str)>,
     next_entry: AtomicI64,
     findings: Vec<(Arc<dyn PhysicalExpr>, AtomicI64)>,
 }
@@ -70,7 +70,7 @@ impl Stage<'_> {
             findings: findings.collect::<Result<_>>()?,
             schema,
             staging: Arc::clone(staging),
-            is_ledger: self.table.edge() == Edge::Ledger,
+            numbering: self.table.edge().numbering(),
             next_entry: AtomicI64::new(self.next_entry),
         });
         let mut writers = JoinSet::new();
@@ -100,7 +100,7 @@ impl Shared {
                 Some(open) => open,
                 None => self.staging.create(&self.name, Arc::clone(&self.schema))?,
             };
-            writer.insert(open).write(&batch, self.is_ledger)?;
+            writer.insert(open).write(&batch, self.numbering.map(|(_, sign)| sign))?;
         }
         writer.map(FileWriter::finish).transpose()
     }
@@ -108,8 +108,8 @@ impl Shared {
     /// Gives the batch the stored schema, and a ledger's new entries their numbers.
     fn prepare(&self, batch: RecordBatch) -> Result<RecordBatch> {
         let (_, mut columns, _) = batch.into_parts();
-        if self.is_ledger {
-            let index = self.schema.index_of(ledger::ENTRY)?;
+        if let Some((number, _)) = self.numbering {
+            let index = self.schema.index_of(number)?;
             let mut next = self.next_entry.fetch_add(columns[index].null_count() as i64, Ordering::Relaxed)..;
             let numbers = columns[index]
                 .as_primitive::<Int64Type>()
@@ -121,7 +121,7 @@ impl Shared {
     }
 
     fn count_findings(&self, batch: &RecordBatch) -> Result<()> {
-        let signs = batch.column_by_name(ledger::CALLS).filter(|_| self.is_ledger);
+        let signs = self.numbering.and_then(|(_, sign)| batch.column_by_name(sign));
         let signs = signs.map(|calls| calls.as_primitive::<Int64Type>().values());
         for (predicate, count) in &self.findings {
             let applies = predicate.evaluate(batch)?.into_array(batch.num_rows())?;

@@ -18,6 +18,8 @@ const FORMAT: u32 = 1;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
     pub pipeline: String,
+    /// Random, and kept across `--fresh`.
+    pub instance: String,
     /// 0 before the first commit.
     pub epoch: u64,
     pub committed_at: DateTime<Utc>,
@@ -47,6 +49,7 @@ pub(crate) struct NamedTable {
 pub(crate) enum Edge {
     Append,
     Ledger,
+    Update,
     Replace,
 }
 
@@ -168,7 +171,19 @@ impl From<crate::Edge> for Edge {
         match edge {
             crate::Edge::Append => Self::Append,
             crate::Edge::Ledger => Self::Ledger,
+            crate::Edge::Update => Self::Update,
             crate::Edge::Replace => Self::Replace,
+        }
+    }
+}
+
+impl From<Edge> for crate::Edge {
+    fn from(edge: Edge) -> Self {
+        match edge {
+            Edge::Append => Self::Append,
+            Edge::Ledger => Self::Ledger,
+            Edge::Update => Self::Update,
+            Edge::Replace => Self::Replace,
         }
     }
 }

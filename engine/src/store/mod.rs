@@ -15,9 +15,7 @@ use arrow::datatypes::{DataType, Field, Fields, IntervalUnit, Schema, SchemaRef}
 pub use folder::Store;
 pub(crate) use folder::{Folder, Owner};
 pub use manifest::{Count, Manifest};
-pub(crate) use manifest::{
-    DataFile, Edge as StoredEdge, History, NamedTable, SourceState, decode_schema, encode_schema,
-};
+pub(crate) use manifest::{DataFile, History, NamedTable, SourceState, decode_schema, encode_schema};
 pub use rejects::COLUMNS as REJECT_COLUMNS;
 pub(crate) use rejects::{REJECTS, RejectLog};
 pub use snapshot::Snapshot;

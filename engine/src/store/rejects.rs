@@ -75,7 +75,7 @@ impl RejectLog {
             Some(writer) => writer,
             None => self.staging.create(REJECTS, batch.schema())?,
         };
-        slot.insert(writer).write(batch, false)
+        slot.insert(writer).write(batch, None)
     }
 
     pub fn finish(&self) -> Result<Option<DataFile>> {

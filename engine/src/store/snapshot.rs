@@ -40,7 +40,7 @@ impl Snapshot {
         let mut tables = Vec::new();
         for Pinned { folder, manifest, .. } in &self.pipelines {
             for (name, history, raw) in manifest.visible() {
-                let rows = if raw { Rows::Raw } else { Rows::current(history.edge) };
+                let rows = if raw { Rows::Raw } else { Rows::Standing(history.edge.into()) };
                 tables.push((name, open(folder, decode_schema(&history.schema)?, &history.files, rows)));
             }
         }

@@ -19,25 +19,33 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 
 use super::table::ParquetTable;
-use crate::ledger::{CALLS, ENTRY};
 use crate::operator::{self, Operator, Plan, Task};
 use crate::pipeline::frame;
+use crate::{Edge, hidden, ledger};
 
-pub(crate) fn standing_schema(ledger: &Schema) -> SchemaRef {
-    let fields = ledger.fields().iter().filter(|field| field.name() != ENTRY);
-    Arc::new(Schema::new(fields.cloned().collect::<Fields>()))
+/// The columns that a table shows of the rows that stand.
+pub(crate) fn standing_schema(stored: &SchemaRef, edge: Edge) -> SchemaRef {
+    let is_shown = |name: &str| match edge {
+        Edge::Ledger => name != ledger::ENTRY,
+        Edge::Update => !name.starts_with(hidden::PREFIX),
+        Edge::Append | Edge::Replace => true,
+    };
+    Arc::new(Schema::new(
+        stored.fields().iter().filter(|field| is_shown(field.name())).cloned().collect::<Fields>(),
+    ))
 }
 
 #[derive(Debug)]
 pub(super) struct StandingTable {
     ledger: ParquetTable,
     schema: SchemaRef,
+    /// The columns of a row's number and sign.
+    numbering: (&'static str, &'static str),
 }
 
 impl StandingTable {
-    pub fn new(ledger: ParquetTable, numbered: bool) -> Self {
-        let schema = if numbered { ledger.schema() } else { standing_schema(&ledger.schema) };
-        Self { ledger, schema }
+    pub fn new(ledger: ParquetTable, schema: SchemaRef, numbering: (&'static str, &'static str)) -> Self {
+        Self { ledger, schema, numbering }
     }
 }
 
@@ -76,13 +84,14 @@ impl TableProvider for StandingTable {
             let columns = names().map(|name| self.ledger.schema.index_of(name)).collect::<Result<_, _>>()?;
             return self.ledger.scan(state, Some(&columns), &[], limit).await;
         }
-        let wanted = filters.iter().cloned().map(unnormalize_col).fold(ident(CALLS).gt(lit(0i64)), Expr::and);
+        let (number, sign) = self.numbering;
+        let wanted = filters.iter().cloned().map(unnormalize_col).fold(ident(sign).gt(lit(0i64)), Expr::and);
         let entries = frame("ledger", Arc::new(self.ledger.clone()))?
             .filter(wanted)?
-            .project(names().map(ident).chain([ident(ENTRY).alias("number")]))?;
+            .project(names().map(ident).chain([ident(number).alias("weir_number")]))?;
         let reversals = frame("ledger", Arc::new(reversals))?
-            .filter(ident(CALLS).lt(lit(0i64)))?
-            .project([ident(ENTRY)])?;
+            .filter(ident(sign).lt(lit(0i64)))?
+            .project([ident(number)])?;
         let inputs = vec![
             state.create_physical_plan(&entries.build()?).await?,
             state.create_physical_plan(&reversals.build()?).await?,

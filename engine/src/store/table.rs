@@ -17,23 +17,18 @@ use datafusion::logical_expr::Expr;
 use datafusion::physical_plan::empty::EmptyExec;
 
 use super::standing::StandingTable;
-use super::{DataFile, Folder, StoredEdge};
+use super::{DataFile, Folder, standing_schema};
+use crate::Edge;
 use crate::operator::Plan;
 
 /// Which rows of stored files a table shows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Rows {
     Raw,
-    /// A ledger's standing entries.
-    Standing,
-    /// The same, with their numbers.
-    Numbered,
-}
-
-impl Rows {
-    pub fn current(edge: StoredEdge) -> Self {
-        if edge == StoredEdge::Ledger { Self::Standing } else { Self::Raw }
-    }
+    /// Those that were not taken back.
+    Standing(Edge),
+    /// The same, with their numbers and hidden columns.
+    Numbered(Edge),
 }
 
 pub(crate) fn open(
@@ -42,10 +37,15 @@ pub(crate) fn open(
     files: &[DataFile],
     rows: Rows,
 ) -> Arc<dyn TableProvider> {
-    let table = ParquetTable::new(schema, [(folder, files)]);
-    match rows {
-        Rows::Raw => Arc::new(table),
-        _ => Arc::new(StandingTable::new(table, rows == Rows::Numbered)),
+    let table = ParquetTable::new(Arc::clone(&schema), [(folder, files)]);
+    let (shown, numbering) = match rows {
+        Rows::Raw => (schema, None),
+        Rows::Standing(edge) => (standing_schema(&schema, edge), edge.numbering()),
+        Rows::Numbered(edge) => (schema, edge.numbering()),
+    };
+    match numbering {
+        Some(numbering) => Arc::new(StandingTable::new(table, shown, numbering)),
+        None => Arc::new(table),
     }
 }
 

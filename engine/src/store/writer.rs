@@ -13,7 +13,7 @@ use parquet::basic::{Compression, Encoding};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
 use super::{DataFile, Folder};
-use crate::{Error, Result, ledger};
+use crate::{Error, Result};
 
 const ROW_GROUP_ROWS: usize = 128 * 1024;
 const ROW_GROUP_BYTES: usize = 16 << 20;
@@ -68,8 +68,9 @@ pub(crate) struct FileWriter {
 }
 
 impl FileWriter {
-    pub fn write(&mut self, batch: &RecordBatch, is_ledger: bool) -> Result<()> {
-        self.observe(batch, is_ledger)?;
+    /// `sign` names the column that is negative in a reversal.
+    pub fn write(&mut self, batch: &RecordBatch, sign: Option<&str>) -> Result<()> {
+        self.observe(batch, sign)?;
         let written =
             self.writer.write(batch).and_then(|()| match self.writer.in_progress_size() > ROW_GROUP_BYTES {
                 true => self.writer.flush(),
@@ -89,7 +90,7 @@ impl FileWriter {
         Ok(self.listing)
     }
 
-    fn observe(&mut self, batch: &RecordBatch, is_ledger: bool) -> Result<()> {
+    fn observe(&mut self, batch: &RecordBatch, sign: Option<&str>) -> Result<()> {
         let listing = &mut self.listing;
         listing.rows += batch.num_rows() as u64;
         for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
@@ -108,7 +109,7 @@ impl FileWriter {
                         widen(listing.accounts.get_or_insert_with(|| range.clone()), range);
                     }
                 }
-                (ledger::CALLS, DataType::Int64) if is_ledger => {
+                (name, DataType::Int64) if Some(name) == sign => {
                     let calls = column.as_primitive::<Int64Type>().values();
                     listing.reversals += calls.iter().filter(|calls| **calls < 0).count() as u64;
                 }
