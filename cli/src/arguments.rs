@@ -34,6 +34,9 @@ pub struct Common {
     /// How much to hold in memory before spilling to disk [default: 2GiB]
     #[arg(long, global = true, env = "WEIR_MEMORY", value_name = "SIZE")]
     memory: Option<Size>,
+    /// What to log: off, error, warn, info or debug [default: info with --follow, or else error]
+    #[arg(long, global = true, env = "WEIR_LOG", value_name = "LEVEL")]
+    pub log: Option<tracing::level_filters::LevelFilter>,
 }
 
 #[derive(Subcommand)]
@@ -49,6 +52,9 @@ pub enum Command {
         /// Print the pipeline as a Mermaid flowchart
         #[arg(long)]
         mermaid: bool,
+        /// Also check that the pipeline can be followed
+        #[arg(long)]
+        follow: bool,
     },
     /// Run a pipeline's own tests
     Test {
@@ -62,6 +68,14 @@ pub enum Command {
         /// Forget the pipeline's state and read all input again
         #[arg(long)]
         fresh: bool,
+        /// Keep going until SIGINT or SIGTERM
+        #[arg(long, short)]
+        follow: bool,
+    },
+    /// Read rejected records again, under the sources' present settings
+    Replay {
+        #[command(flatten)]
+        pipeline: PipelineFile,
     },
     /// Show each pipeline's progress, tables and rejects
     Status {

@@ -8,6 +8,7 @@ mod progress;
 use std::process::ExitCode;
 
 use clap::Parser;
+use weir_engine::run::Mode;
 use weir_engine::{Error, Result};
 
 use crate::arguments::{Arguments, Command};
@@ -44,9 +45,22 @@ fn main() -> ExitCode {
 async fn run(Arguments { common, command }: Arguments) -> Result<Exit> {
     match command {
         Command::Init { name } => commands::pipeline::init(name.as_deref()),
-        Command::Check { pipeline, mermaid } => commands::pipeline::check(&common, &pipeline, mermaid).await,
+        Command::Check { pipeline, mermaid, follow } => {
+            commands::pipeline::check(&common, &pipeline, mermaid, follow).await
+        }
         Command::Test { pipeline } => commands::pipeline::test(&common, &pipeline).await,
-        Command::Run { pipeline, fresh } => commands::pipeline::run(&common, &pipeline, fresh).await,
+        Command::Run { pipeline, fresh, follow } => {
+            commands::pipeline::run(
+                &common,
+                &pipeline,
+                if fresh { Mode::Fresh } else { Mode::Resume },
+                follow,
+            )
+            .await
+        }
+        Command::Replay { pipeline } => {
+            commands::pipeline::run(&common, &pipeline, Mode::Replay, false).await
+        }
         Command::Status { pipeline } => commands::status::status(&common, pipeline.as_deref()).await,
         Command::Usage(usage) => commands::usage::usage(&common, usage).await,
         Command::Sql { query, rows } => commands::sql::sql(&common, query, &rows).await,

@@ -5,7 +5,8 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
-use weir_engine::{Result, Tally};
+use tokio::signal::unix::{SignalKind, signal};
+use weir_engine::{Error, Result, Tally};
 
 use crate::{Exit, printing};
 
@@ -35,6 +36,25 @@ pub async fn watch(tally: Arc<Tally>, job: impl Future<Output = Result<Exit>>) -
     display.abort();
     hide();
     outcome
+}
+
+/// Turns true on SIGINT or SIGTERM. A second signal ends the process at once, which is as safe as a crash.
+pub fn stop_on_signal() -> Result<tokio::sync::watch::Receiver<bool>> {
+    let listen = |kind| signal(kind).map_err(Error::at("listening for signals"));
+    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let (stop, stopped) = tokio::sync::watch::channel(false);
+    tokio::spawn(async move {
+        loop {
+            tokio::select! {
+                _ = interrupt.recv() => {}
+                _ = terminate.recv() => {}
+            }
+            if stop.send_replace(true) {
+                std::process::exit(Exit::Interrupted as i32);
+            }
+        }
+    });
+    Ok(stopped)
 }
 
 async fn show(tally: Arc<Tally>) {

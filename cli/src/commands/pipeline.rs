@@ -2,8 +2,11 @@
 
 use std::time::Instant;
 
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 use weir_engine::pipeline::run_tests;
-use weir_engine::run::{Run, Summary};
+use weir_engine::run::{Mode, Run, Summary};
 use weir_engine::{Principal, Problem, Result};
 use weir_server::shipped;
 
@@ -24,10 +27,12 @@ pub fn init(name: Option<&str>) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-pub async fn check(common: &Common, file: &PipelineFile, mermaid: bool) -> Result<Exit> {
-    let (engine, pipeline) = (common.engine(Some(&file.path))?, file.read()?);
+pub async fn check(common: &Common, file: &PipelineFile, mermaid: bool, follow: bool) -> Result<Exit> {
+    let (engine, mut pipeline) = (common.engine(Some(&file.path))?, file.read()?);
+    pipeline.following = follow;
     let session = engine.session(&Principal::local(), common.store().snapshot_beside(&pipeline.name)?)?;
     let graph = pipeline.plan(&engine, session).await?;
+    weir_engine::run::check(&pipeline, &graph)?;
     match mermaid {
         true => line(graph.mermaid())?,
         false => line(format!("{} is valid", file.path.display()))?,
@@ -50,9 +55,18 @@ pub async fn test(common: &Common, file: &PipelineFile) -> Result<Exit> {
     Ok(if failed == 0 { Exit::Done } else { Exit::Failed })
 }
 
-pub async fn run(common: &Common, file: &PipelineFile, fresh: bool) -> Result<Exit> {
+pub async fn run(common: &Common, file: &PipelineFile, mode: Mode, follow: bool) -> Result<Exit> {
     let started = Instant::now();
-    let run = Run::start(&common.engine(Some(&file.path))?, &common.store(), &file.read()?, fresh).await?;
+    start_logging(common.log.unwrap_or(if follow { LevelFilter::INFO } else { LevelFilter::ERROR }));
+    let stop = follow.then(progress::stop_on_signal).transpose()?;
+    let mut pipeline = file.read()?;
+    pipeline.following = follow;
+    let run = Run::start(&common.engine(Some(&file.path))?, &common.store(), &pipeline, mode).await?;
+    if let Some(stop) = stop {
+        // A clean stop is a success to a supervisor, whatever was rejected on the way.
+        summarise(&run.follow(stop).await?, started);
+        return Ok(Exit::Done);
+    }
     let tally = run.tally();
     let job = async {
         let summary = run.finish().await?;
@@ -61,6 +75,15 @@ pub async fn run(common: &Common, file: &PipelineFile, fresh: bool) -> Result<Ex
         Ok(if summary.is_incomplete() { Exit::Incomplete } else { Exit::Done })
     };
     progress::watch(tally, job).await
+}
+
+/// Libraries' logs are left out: they may quote what they were given.
+fn start_logging(level: LevelFilter) {
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    tracing_subscriber::registry()
+        .with(lines.log_internal_errors(false))
+        .with(Targets::new().with_target("weir", level))
+        .init();
 }
 
 fn summarise(summary: &Summary, started: Instant) {

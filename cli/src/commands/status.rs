@@ -4,12 +4,14 @@ use std::path::Path;
 
 use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
+use chrono::{DateTime, Utc};
 use datafusion::common::ScalarValue;
 use datafusion::prelude::SessionContext;
 use indicatif::HumanBytes;
 use weir_engine::pipeline::Pipeline;
+use weir_engine::run::Status;
 use weir_engine::store::Manifest;
-use weir_engine::{Principal, Problem, Result};
+use weir_engine::{Lag, Principal, Problem, Result};
 
 use crate::Exit;
 use crate::arguments::Common;
@@ -37,17 +39,41 @@ pub async fn status(common: &Common, only: Option<&str>) -> Result<Exit> {
     }
     let session = common.engine(None)?.session(&Principal::local(), snapshot)?;
     for manifest in &manifests {
-        describe(manifest, &session).await?;
+        describe(manifest, &Status::of(&store, &manifest.pipeline), &session).await?;
     }
     Ok(Exit::Done)
 }
 
-async fn describe(manifest: &Manifest, session: &SessionContext) -> Result<()> {
+async fn describe(manifest: &Manifest, status: &Status, session: &SessionContext) -> Result<()> {
     let line = |text: String| printing::line(tame(&text));
-    let committed = manifest.committed_at.format("%F %T UTC");
-    line(format!("{}: epoch {}, committed {committed}", manifest.pipeline, manifest.epoch))?;
+    let (time, state) =
+        (|time: DateTime<Utc>| time.format("%F %T UTC"), if status.running { "running" } else { "stopped" });
+    line(format!(
+        "{}: {state}, epoch {}, committed {}",
+        manifest.pipeline,
+        manifest.epoch,
+        time(manifest.committed_at)
+    ))?;
     for (source, counts) in manifest.source_counts() {
         line(format!("  source {source}: {} read, {}", HumanBytes(counts.bytes), printing::input(counts)))?;
+        let Some(live) = status.sources.get(source).filter(|_| status.running) else { continue };
+        let lag = match live.lag {
+            Some(Lag::Bytes(bytes)) => HumanBytes(bytes).to_string(),
+            Some(Lag::Records(records)) => count(records, "record"),
+            None => "unknown".to_owned(),
+        };
+        line(format!("    {} a second, lag {lag}", count(live.records_per_second(), "record")))?;
+    }
+    for (step, watermark) in manifest.watermarks() {
+        line(format!("  step {step}: watermark {}", time(watermark)))?;
+    }
+    for (sink, live) in &status.sinks {
+        let holds = if status.held_by.as_ref() == Some(sink) { ", which has paused the sources" } else { "" };
+        let failing = live.error.as_ref().map(|error| format!("; failing: {error}")).unwrap_or_default();
+        line(format!("  sink {sink}: {} waiting{holds}{failing}", HumanBytes(live.waiting_bytes)))?;
+    }
+    if let Some((at, error)) = &status.last_error {
+        line(format!("  last error, at {}: {error}", time(*at)))?;
     }
     for (table, rows, bytes) in manifest.table_sizes() {
         line(format!("  table {table}: {}, {}", count(rows, "row"), HumanBytes(bytes)))?;

@@ -18,6 +18,9 @@ steps:
     select: {calls: count(*), largest: max(total_tokens), marked_up: sum(cost) * 1.2}
   usage: {type: meter, input: calls}
   dear: {type: sql, input: usage, query: "SELECT account, total_tokens FROM input WHERE total_tokens > 100"}
+  billed:
+    type: sql
+    query: SELECT upper(account) AS customer, calls, cost * 1.2 AS price FROM usage WHERE model LIKE 'gpt%'
   named: {type: sql, query: "SELECT account FROM calls WHERE account = '${who}'"}
   colours: {type: sql, query: "SELECT detail->>'colour' AS colour, detail->'sizes' AS sizes FROM orders"}
   monthly: {type: window, input: orders, column: at, size: 1mo, select: {amount: sum(amount)}}
@@ -37,12 +40,16 @@ tests:
         - {window_start: 2026-03-07T05:00:00Z, team: search, calls: 1, largest: 2000, marked_up: 0.00036, unpriced_calls: 0}
         - {window_start: 2026-03-08T05:00:00Z, window_end: 2026-03-09T04:00:00Z, calls: 1, largest: 50}
       dear: [{account: acme, total_tokens: 2000}]
+      billed: [{customer: ACME, price: 0.00036}, {customer: ACME, price: 0.000009}]
 
   - name: a parameter inside quotes stays text
     given:
       calls: [*call, {<<: *call, customer: O'Brien}]
     expect:
-      named: [{account: O'Brien}]
+      billed:
+    type: sql
+    query: SELECT upper(account) AS customer, calls, cost * 1.2 AS price FROM usage WHERE model LIKE 'gpt%'
+  named: [{account: O'Brien}]
 
   - name: JSON functions, exact decimals, and rows without a time
     given:

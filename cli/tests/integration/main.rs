@@ -4,8 +4,10 @@
 
 mod cases;
 mod commands;
+mod conformance;
 mod plans;
 mod properties;
 mod reference;
 mod runs;
+mod streams;
 mod support;

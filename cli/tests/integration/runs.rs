@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use crate::support::{METERING, Sandbox, call, finish};
+use crate::support::{METERING, Sandbox, call};
 
 const EXPORTS: &str = "  parts: {type: file, input: usage, path: out/parts, format: csv}
   whole: {type: file, input: usage, path: out/usage.csv}
@@ -42,30 +42,6 @@ fn a_better_report_an_account_or_a_price_reverses_the_entry() {
         ["7,1,20"]
     );
     assert_eq!(sandbox.sql("SELECT count(*), sum(output_tokens) FROM file('out/usage.csv')"), ["1,20"]);
-}
-
-#[test]
-fn a_crash_at_any_step_loses_and_doubles_nothing() {
-    for point in ["before-commit", "after-commit", "after-publish"] {
-        let sandbox = Sandbox::with(&format!("epoch_size: 200\n{METERING}{EXPORTS}"));
-        sandbox.write(
-            "logs/a.jsonl",
-            (0..6).map(|id| call(id % 4, "acme", id as u64)).collect::<String>() + "{torn\n",
-        );
-        for _ in 0..2 {
-            let mut crashing = sandbox.command(&["run", "p.yaml"]);
-            finish(crashing.env("FAILPOINTS", format!("{point}=1*off->return")), "").exits(1).says(point);
-        }
-        sandbox.run();
-        for table in ["usage", "usage_ledger", "file('out/parts')", "file('out/usage.csv')"] {
-            assert_eq!(
-                sandbox.sql(&format!("SELECT sum(calls), sum(output_tokens) FROM {table}")),
-                ["4,14"],
-                "{point} {table}"
-            );
-        }
-        assert_eq!(sandbox.sql("SELECT line FROM rejects"), ["7"], "{point}");
-    }
 }
 
 #[test]
@@ -158,7 +134,7 @@ fn an_edited_pipeline_goes_on_where_it_can_and_says_where_it_cannot() {
         "p.yaml",
         extended.replace("events: model_calls", "events: model_calls, account: \"'globex'\""),
     );
-    sandbox.run().exits(1).says("`usage`").says("--fresh");
+    sandbox.run().exits(1).says("`calls` changed its `account`").says("--fresh");
     sandbox.weir(&["run", "p.yaml", "--fresh"]).exits(0);
     assert_eq!(sandbox.sql("SELECT best FROM top"), ["globex"]);
     assert_eq!(sandbox.sql("SELECT account, calls FROM file('out/parts')"), ["globex,1"]);

@@ -131,3 +131,44 @@ pub fn finish(command: &mut Command, input: &str) -> Outcome {
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     Outcome { code: output.status.code(), out: text(&output.stdout), err: text(&output.stderr) }
 }
+
+/// Polls until `is_done`, with patience for a loaded machine.
+#[track_caller]
+pub fn eventually(what: &str, mut is_done: impl FnMut() -> bool) {
+    let deadline = std::time::Instant::now() + std::time::Duration::from_secs(120);
+    while !is_done() {
+        assert!(std::time::Instant::now() < deadline, "never saw: {what}");
+        std::thread::sleep(std::time::Duration::from_millis(100));
+    }
+}
+
+/// `weir run p.yaml --follow`, killed when dropped. Its standard error goes to `follow.log`.
+pub struct Following(pub std::process::Child);
+
+impl Sandbox {
+    pub fn following(&self) -> Following {
+        let log = fs::File::options().create(true).append(true).open(self.path("follow.log")).unwrap();
+        Following(self.command(&["run", "p.yaml", "--follow"]).stderr(log).spawn().unwrap())
+    }
+
+    #[track_caller]
+    pub fn await_rows(&self, query: &str, rows: &[&str]) {
+        eventually(&format!("{rows:?} from {query}"), || {
+            self.weir(&["sql", query, "--format", "csv"]).rows() == rows
+        });
+    }
+}
+
+impl Following {
+    pub fn signal(mut self, name: &str) -> Option<i32> {
+        Command::new("kill").args([format!("-{name}"), self.0.id().to_string()]).status().unwrap();
+        self.0.wait().unwrap().code()
+    }
+}
+
+impl Drop for Following {
+    fn drop(&mut self) {
+        self.0.kill().ok();
+        self.0.wait().ok();
+    }
+}

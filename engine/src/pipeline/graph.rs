@@ -26,6 +26,8 @@ pub struct Graph {
     pub(crate) reads_outside: bool,
     pub(crate) following: bool,
     pub(crate) epoch_size: Option<u64>,
+    pub(crate) epoch_interval: std::time::Duration,
+    pub(crate) backlog_limit: u64,
 }
 
 pub(crate) struct Table {
@@ -52,8 +54,19 @@ pub(crate) struct Outlet {
 }
 
 pub(crate) enum Destination {
-    Table,
+    Table(Option<Retention>),
     Outside(Arc<dyn Sink>),
+}
+
+/// Rows whose time in `column` is older than `period` are dropped.
+pub(crate) struct Retention {
+    pub column: String,
+    pub period: crate::config::Duration,
+}
+
+/// The mark that holds a digest of each of a component's keys.
+pub(crate) fn definition_mark(component: &str) -> String {
+    format!("definition of {component}")
 }
 
 impl Table {
@@ -80,13 +93,6 @@ impl Table {
 impl Graph {
     pub fn session(&self) -> &SessionContext {
         &self.session
-    }
-
-    /// The names of its sources, steps' tables and sinks, each with its type.
-    pub fn outline(&self) -> Vec<(&str, &str)> {
-        let tables = self.tables.iter().filter(|(_, table)| !table.is_private());
-        let tables = tables.map(|(name, table)| (name.as_str(), table.kind.as_str()));
-        tables.chain(self.sinks.iter().map(|sink| (sink.name.as_str(), sink.kind.as_str()))).collect()
     }
 
     pub(crate) fn bind(&self, table: &str, view: View, rows: Option<Arc<dyn TableProvider>>) {

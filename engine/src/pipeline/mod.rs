@@ -10,7 +10,7 @@ pub(crate) mod spec;
 mod testing;
 
 pub use graph::Graph;
-pub(crate) use graph::{Destination, Origin, Table};
+pub(crate) use graph::{Destination, Origin, Outlet, Retention, Table, definition_mark};
 pub use planner::Planner;
 pub use slot::{Slot, frame};
 pub use spec::Pipeline;

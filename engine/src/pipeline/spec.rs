@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::config::{Document, Node, Size, Value};
+use crate::config::{Document, Duration, Node, Size, Value};
 use crate::{Diagnostic, Problem, Result};
 
 /// A graph of named tables, from sources through steps to sinks.
@@ -24,8 +24,12 @@ pub(crate) struct Spec {
     #[schemars(with = "IndexMap<String, serde_json::Value>")]
     #[expect(dead_code, reason = "read from the tree, before this struct can be")]
     params: IndexMap<String, IgnoredAny>,
-    /// How much of each source one commit takes. Defaults to 1GiB or to all that was read before, whichever is more.
+    /// How much of each source one commit takes. Defaults to 1GiB or to all that was read before, whichever is more, and to 64MiB with `--follow`.
     pub epoch_size: Option<Size>,
+    /// How often `--follow` commits new input. Defaults to 250ms.
+    pub epoch_interval: Option<Duration>,
+    /// How many stored bytes may wait for one sink before the sources are paused. Defaults to 1GiB.
+    pub backlog_limit: Option<Size>,
     /// Where rows come from, by table name.
     #[serde(default)]
     #[schemars(with = "IndexMap<String, serde_json::Value>")]
@@ -60,7 +64,12 @@ pub(crate) struct Test {
 /// Stores its input under the sink's name, as Parquet in the data folder. A ledger gives two tables: its standing entries, and `NAME_ledger` with every entry and reversal.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct TableSink {}
+pub(crate) struct TableSink {
+    /// Drops rows older than this, such as `30d`, within about an hour. By default all are kept.
+    pub retain: Option<Duration>,
+    /// The time column that `retain` goes by. Defaults to `event_time`.
+    pub column: Option<String>,
+}
 
 /// A pipeline file with its parameters filled in. Planning it reports any mistakes.
 #[derive(Debug, Clone)]
@@ -107,6 +116,11 @@ impl Pipeline {
             steps.truncate(self.spec.steps.get_index_of(step).map_or(0, |index| index + 1));
         }
         self
+    }
+
+    /// Places problems whose keys start from the top level.
+    pub(crate) fn locate(&self, error: crate::Error) -> crate::Error {
+        self.document.locate(&self.document.root, error)
     }
 
     pub fn description(&self) -> Option<&str> {

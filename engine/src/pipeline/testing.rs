@@ -71,7 +71,7 @@ async fn run_test(engine: &Engine, pipeline: &Pipeline, test: &Node) -> Result<V
         name: name.to_owned(),
         kind: "table".to_owned(),
         input: input.to_owned(),
-        destination: Destination::Table,
+        destination: Destination::Table(None),
     };
     for (name, _) in named(test, "expect") {
         let sink_input = real.iter().find(|sink| sink.name == name).map(|sink| sink.input.as_str());
@@ -82,7 +82,12 @@ async fn run_test(engine: &Engine, pipeline: &Pipeline, test: &Node) -> Result<V
             }
             None => {
                 let problem = Problem::new(format!("unknown table `{name}`")).under(name).under("expect");
-                return Err(problem.suggest(name, graph.outline().iter().map(|(name, _)| name)).into());
+                return Err(problem
+                    .suggest(
+                        name,
+                        graph.tables.iter().filter(|(_, table)| !table.is_private()).map(|(name, _)| name),
+                    )
+                    .into());
             }
         }
     }

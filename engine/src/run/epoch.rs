@@ -1,6 +1,6 @@
 //! One epoch: bounded plans over new input and the previous state, staged for one commit.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::{AsArray, BooleanArray};
@@ -12,20 +12,60 @@ use futures::TryStreamExt;
 
 use super::Run;
 use super::stage::{Stage, Staged};
+use super::upkeep::trimmed_mark;
 use crate::pipeline::{Origin, Table};
 use crate::store::{
-    Count, DataFile, History, Manifest, RejectLog, Rows, SourceState, Staging, encode_schema, open,
+    Count, DataFile, History, Manifest, RejectLog, Rows, SourceState, Staging, encode_schema, fail_point,
+    open,
 };
 use crate::{Edge, Error, Portion, Result, View};
 
-pub(super) type Portions = HashMap<String, Portion>;
+pub(super) type Portions = HashMap<String, Taken>;
+
+pub(super) struct Taken {
+    pub portion: Portion,
+    /// The rejected records that these rows are read from again.
+    pub replayed: HashSet<(i64, u64)>,
+}
+
+impl From<Portion> for Taken {
+    fn from(portion: Portion) -> Self {
+        Self { portion, replayed: HashSet::new() }
+    }
+}
+
+impl std::ops::Deref for Taken {
+    type Target = Portion;
+
+    fn deref(&self) -> &Portion {
+        &self.portion
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Input<'a> {
+    New(&'a Portions),
+    /// The rows that tables hold already, for the stale tables that read them.
+    Stored,
+}
 
 impl Run {
-    /// Stages everything, and returns the manifest that would commit it.
-    pub(super) async fn stage_epoch(&self, portions: &Portions) -> Result<Manifest> {
+    /// Stages everything. Returns the manifest that would commit it, and the files that it will not list.
+    pub(super) async fn stage_epoch(&self, input: Input<'_>) -> Result<(Manifest, Vec<String>)> {
+        let (nothing, mut passing) = (Portions::new(), Vec::new());
         let mut next = self.state.clone();
+        let portions = match input {
+            Input::New(portions) => {
+                next.marks.extend(self.graph.marks.clone());
+                portions
+            }
+            Input::Stored => {
+                next.histories.retain(|name, _| !self.stale.contains(name));
+                self.stale.iter().for_each(|name| drop(next.marks.remove(&trimmed_mark(name))));
+                &nothing
+            }
+        };
         next.epoch += 1;
-        next.marks.extend(self.graph.marks.clone());
         next.tables.extend(self.named_tables());
         self.apply_restarts(portions, &mut next)?;
         let staging = Arc::new(Staging::new(&self.owner.folder, next.epoch));
@@ -36,7 +76,12 @@ impl Run {
         let before = self.tally.totals().sources;
 
         for name in self.layout.0.keys() {
-            self.compute(name, portions.get(name), &staging, &mut next).await?;
+            if !(matches!(input, Input::Stored) && self.present_as_new(name, &next)) {
+                passing.extend(
+                    self.compute(name, portions.get(name).map(|taken| &taken.portion), &staging, &mut next)
+                        .await?,
+                );
+            }
         }
 
         self.tally.keep_rejects(None);
@@ -45,12 +90,36 @@ impl Run {
         for (name, portion) in portions {
             let earlier = next.sources.remove(name).filter(|_| !portion.restarted);
             let mut counts = earlier.map(|source| source.counts).unwrap_or_default();
+            let replayed = portion.replayed.len() as u64;
+            (counts.records, counts.rejected) =
+                (counts.records.saturating_sub(replayed), counts.rejected.saturating_sub(replayed));
             counts.add(&after.get(name).cloned().unwrap_or_default().since(before.get(name)));
             next.sources.insert(name.clone(), SourceState { position: portion.position.clone(), counts });
         }
         self.retire(!portions.is_empty(), &mut next);
-        next.committed_at = chrono::Utc::now();
-        Ok(next)
+        Ok((next, passing))
+    }
+
+    /// Shows all the rows of a table that is up to date as if they were new, if it is such a table.
+    fn present_as_new(&self, name: &str, next: &Manifest) -> bool {
+        let table = &self.graph.tables[name];
+        let fits = |history: &&History| {
+            self.layout.0[name].kept && history.fingerprint.as_ref() == Some(&table.fingerprint)
+        };
+        let Some(history) = next.histories.get(name).filter(fits) else { return false };
+        self.bind(name, View::Previous, &[], Rows::Raw);
+        self.bind(name, View::New, &history.files, Rows::Raw);
+        self.bind(name, View::Current, &history.files, Rows::Standing(table.edge()));
+        true
+    }
+
+    fn bind(&self, name: &str, view: View, files: &[DataFile], rows: Rows) {
+        let schema = Arc::clone(&self.graph.tables[name].schema);
+        self.graph.bind(
+            name,
+            view,
+            (!files.is_empty()).then(|| open(&self.owner.folder, schema, files, rows)),
+        );
     }
 
     /// Binds the table's views for the plans that follow, staging its new rows if need be.
@@ -60,7 +129,7 @@ impl Run {
         portion: Option<&Portion>,
         staging: &Arc<Staging>,
         next: &mut Manifest,
-    ) -> Result<()> {
+    ) -> Result<Vec<String>> {
         let (table, used) = (&self.graph.tables[name], &self.layout.0[name]);
         let rows: Option<Arc<dyn TableProvider>> = match &table.origin {
             Origin::Source(_) => portion.map(|portion| Arc::clone(&portion.rows)),
@@ -69,7 +138,7 @@ impl Run {
         if !used.is_staged() {
             self.graph.bind(name, View::New, rows.clone());
             self.graph.bind(name, View::Current, rows);
-            return Ok(());
+            return Ok(Vec::new());
         }
         let continues = |history: &&History| {
             used.kept
@@ -87,11 +156,7 @@ impl Run {
             files: Vec::new(),
         });
         history.columns = used.columns.iter().copied().collect();
-        let bind = |view, files: &[DataFile], rows| {
-            let files =
-                (!files.is_empty()).then(|| open(&self.owner.folder, Arc::clone(&table.schema), files, rows));
-            self.graph.bind(name, view, files);
-        };
+        let bind = |view, files: &[DataFile], rows| self.bind(name, view, files, rows);
         // A replaced table's past is what it held before.
         let past = self
             .state
@@ -104,21 +169,26 @@ impl Run {
             Some(rows) => {
                 let written = stage.write(rows, &self.graph.session.state(), staging).await;
                 written.map_err(|error| {
-                    Error::Refused(format!(
-                        "`{}` failed, and this epoch was not committed: {error}",
-                        table.component
-                    ))
+                    let message =
+                        format!("`{}` failed, and this epoch was not committed: {error}", table.component);
+                    if matches!(error, Error::Unavailable(_)) {
+                        Error::Unavailable(message)
+                    } else {
+                        Error::Refused(message)
+                    }
                 })?
             }
             None => Staged::default(),
         };
+        fail_point("after-staging");
         bind(View::New, &staged.files, Rows::Raw);
         extend(&mut history, table, staged);
         bind(View::Current, &history.files, Rows::Standing(table.edge()));
-        if used.kept {
-            next.histories.insert(name.to_owned(), history);
+        if !used.kept {
+            return Ok(history.files.into_iter().map(|file| file.name).collect());
         }
-        Ok(())
+        next.histories.insert(name.to_owned(), history);
+        Ok(Vec::new())
     }
 
     /// A source that went back to its beginning refills the tables that would otherwise double.
@@ -135,6 +205,11 @@ impl Run {
                         "a file of `{source}` was edited, and `{table}` also holds rows from `{other}`; read both again with --fresh"
                     )));
                 }
+                if let Some(reason) = self.sent_for_good(table)? {
+                    return Err(Error::Refused(format!(
+                        "a file of `{source}` was edited, and {reason}, or restore the file"
+                    )));
+                }
                 next.histories.remove(table);
             }
         }
@@ -148,7 +223,8 @@ impl Run {
         log: &RejectLog,
         next: &mut Manifest,
     ) -> Result<()> {
-        let rereads = |portion: &Portion| portion.restarted || !portion.reread.is_empty();
+        let rereads =
+            |taken: &Taken| taken.restarted || !taken.reread.is_empty() || !taken.replayed.is_empty();
         if next.rejects.is_empty() || !portions.values().any(rereads) {
             return Ok(());
         }
@@ -157,13 +233,15 @@ impl Run {
         while let Some(batch) = batches.try_next().await? {
             let (sources, streams) =
                 (batch["source"].as_string_view(), batch["stream"].as_primitive::<Int64Type>());
-            let stands =
-                |row: usize| {
-                    let portion = portions.get(sources.value(row));
-                    Some(!portion.is_some_and(|portion| {
-                        portion.restarted || portion.reread.contains(&streams.value(row))
-                    }))
-                };
+            let positions = batch["position"].as_primitive::<Int64Type>();
+            let stands = |row: usize| {
+                let portion = portions.get(sources.value(row));
+                Some(!portion.is_some_and(|portion| {
+                    portion.restarted
+                        || portion.reread.contains(&streams.value(row))
+                        || portion.replayed.contains(&(streams.value(row), positions.value(row) as u64))
+                }))
+            };
             let standing =
                 filter_record_batch(&batch, &(0..batch.num_rows()).map(stands).collect::<BooleanArray>())?;
             if standing.num_rows() > 0 {

@@ -6,8 +6,8 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::logical_expr::LogicalPlan;
 use indexmap::IndexMap;
 
-use crate::pipeline::{Graph, Origin, Slot};
-use crate::{Consumers, Edge, Result, View};
+use crate::pipeline::{Destination, Graph, Origin, Outlet, Slot};
+use crate::{Consumers, Edge, Error, Problem, Result, View};
 
 /// How the tables that lead to a sink are used, in the graph's order.
 pub(super) struct Layout(pub IndexMap<String, Use>);
@@ -16,9 +16,12 @@ pub(super) struct Layout(pub IndexMap<String, Use>);
 pub(super) struct Use {
     /// Its rows outlive the epoch, for a sink or for a step that looks back.
     pub kept: bool,
+    pub looked_back_at: bool,
     pub columns: BTreeSet<usize>,
     scans: usize,
     readers: BTreeSet<String>,
+    /// The steps that are computed again from all of it in every epoch.
+    read_whole_by: BTreeSet<String>,
 }
 
 impl Use {
@@ -61,8 +64,13 @@ impl Layout {
             for (slot, columns) in reads {
                 let edge = graph.tables.get(&slot.table).map(|table| table.edge());
                 let input = uses.entry(slot.table.clone()).or_default();
-                input.kept |= slot.view == View::Previous
+                input.looked_back_at |= slot.view == View::Previous
                     || (slot.view == View::Current && edge != Some(Edge::Replace));
+                input.kept |= input.looked_back_at;
+                if slot.view == View::Current && edge != Some(Edge::Replace) && table.edge() == Edge::Replace
+                {
+                    input.read_whole_by.insert(table.component.clone());
+                }
                 input.scans += 1;
                 input.readers.insert(name.clone());
                 match columns.filter(|_| edge.and_then(Edge::numbering).is_none()) {
@@ -77,6 +85,37 @@ impl Layout {
             .for_each(|table| table.columns.extend([0]));
         uses.sort_by_cached_key(|name, _| graph.tables.get_index_of(name));
         Ok(Self(uses))
+    }
+
+    /// Problems are placed from the pipeline's top level.
+    pub fn check(&self, graph: &Graph) -> Result<()> {
+        let mut problems = Vec::new();
+        for (table, used) in self.0.iter().filter(|_| graph.following) {
+            problems.extend(used.read_whole_by.iter().map(|step| {
+                Problem::new(format!("`{step}` needs all of `{table}` in every epoch, so it cannot be followed"))
+                    .help("use a `window`, `join` or `dedupe` step, or query the stored table with `weir sql`; over a ledger, keep `calls` and filter by no quantity")
+                    .under(step)
+                    .under("steps")
+            }));
+        }
+        for sink in graph.sinks.iter().filter(|sink| matches!(sink.destination, Destination::Table(Some(_))))
+        {
+            let is_unlimited = |other: &Outlet| {
+                other.input == sink.input && matches!(other.destination, Destination::Table(None))
+            };
+            if self.0[&sink.input].looked_back_at
+                || graph.tables[&sink.input].edge() != Edge::Append
+                || graph.sinks.iter().any(is_unlimited)
+            {
+                let problem = Problem::new(format!(
+                    "the old rows of `{}` are still needed, so they cannot be dropped",
+                    sink.input
+                ));
+                let help = "only a table that appends, and that no step or other sink needs whole, can have a retention";
+                problems.push(problem.help(help).under("retain").under(&sink.name).under("sinks"));
+            }
+        }
+        if problems.is_empty() { Ok(()) } else { Err(Error::Config(problems)) }
     }
 
     /// `table` and all that reads it, directly or not. `stop` names tables not to look past.

@@ -1,30 +1,60 @@
-//! A bounded run: epochs until no source has anything new.
+//! A run: epochs until no source has anything new or, if followed, until it is stopped.
 
 mod edits;
 mod epoch;
+mod follow;
 mod layout;
 mod publish;
+mod replay;
 mod stage;
+mod status;
+mod upkeep;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::Path;
 use std::sync::Arc;
 
-use self::epoch::Portions;
+use self::epoch::{Input, Portions};
 use self::layout::Layout;
+use self::publish::Publishers;
+use self::status::Board;
+pub use self::status::{SinkStatus, SourceStatus, Status};
+use self::upkeep::Upkeep;
 use crate::pipeline::{Destination, Graph, Pipeline};
-use crate::store::{Count, Manifest, NamedTable, Owner, Store};
-use crate::{Engine, Principal, Problem, Request, Result, Tally, Totals};
+use crate::store::{Count, Manifest, NamedTable, Owner, Snapshot, Store};
+use crate::{Engine, Error, Opening, Principal, Problem, Request, Result, Source, Tally, Totals};
 
-/// Each epoch reads the state before it, so epochs grow with it to keep a backfill linear.
+/// An epoch may read the state before it, so epochs grow with it to keep a backfill linear.
 const LEAST_EPOCH_BYTES: u64 = 1 << 30;
+const FOLLOWED_EPOCH_BYTES: u64 = 64 << 20;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Resume,
+    /// Forget the pipeline's state and read all input again.
+    Fresh,
+    /// Read rejected records again, under the sources' present settings.
+    Replay,
+}
 
 pub struct Run {
-    owner: Owner,
+    owner: Arc<Owner>,
     graph: Graph,
     layout: Layout,
     /// The newest commit, or what the next one builds on.
     state: Manifest,
+    mode: Mode,
+    /// Tables to fill again from their inputs' stored rows before any new input.
+    stale: BTreeSet<String>,
+    /// The same pipeline, planned for after an epoch that takes in changed settings.
+    settled: Option<Graph>,
     tally: Arc<Tally>,
+    board: Arc<Board>,
+    publishers: Publishers,
+    upkeep: Upkeep,
+    epochs: u64,
+    /// The rows that this run added to each table.
+    written: HashMap<String, u64>,
     /// In a test, the only sources that give rows.
     only_sources: Option<Vec<String>>,
 }
@@ -47,10 +77,13 @@ impl Summary {
 
 impl Run {
     /// Plans the pipeline, takes its lock, and makes sure that it can go on from its stored state.
-    pub async fn start(engine: &Engine, store: &Store, pipeline: &Pipeline, fresh: bool) -> Result<Self> {
+    pub async fn start(engine: &Engine, store: &Store, pipeline: &Pipeline, mode: Mode) -> Result<Self> {
         let plan = async |remembered: &BTreeMap<String, String>| {
             let session = engine.session(&Principal::local(), store.snapshot_beside(&pipeline.name)?)?;
-            pipeline.plan_for(engine, session, remembered, HashMap::new()).await
+            let graph = pipeline.plan_for(engine, session, remembered, HashMap::new()).await?;
+            // Plans take other pipelines' tables as they stand in each epoch.
+            graph.session.copied_config().get_extension::<Snapshot>().inspect(|snapshot| snapshot.release());
+            Result::<_>::Ok(graph)
         };
         let mut graph = plan(&BTreeMap::new()).await?;
         if graph.sinks.is_empty() {
@@ -59,16 +92,18 @@ impl Run {
                 .help("add one, such as `sinks: {usage: {type: table, input: usage}}`")
                 .into());
         }
+        Layout::new(&graph)?.check(&graph).map_err(|error| pipeline.locate(error))?;
         let owner = store.own(&pipeline.name)?;
         let state = owner.folder.latest()?;
-        if let Some(state) = state.as_ref().filter(|state| !fresh && state.marks != graph.marks) {
-            graph = plan(&state.marks).await?;
+        let mut settled = None;
+        if let Some(state) = state.as_ref().filter(|state| mode != Mode::Fresh && state.marks != graph.marks)
+        {
+            settled = Some(std::mem::replace(&mut graph, plan(&state.marks).await?));
         }
-        let mut run = Self::new(owner, graph, state)?;
+        let mut run = Self { mode, settled, ..Self::new(owner, graph, state)? };
         run.owner.check_names(&pipeline.name, run.named_tables().into_keys())?;
-        match fresh {
-            true => run.start_over().await?,
-            false => run.check_edits()?,
+        if mode != Mode::Fresh {
+            run.check_edits()?;
         }
         Ok(run)
     }
@@ -78,61 +113,195 @@ impl Run {
     }
 
     fn new(owner: Owner, graph: Graph, state: Option<Manifest>) -> Result<Self> {
+        let instance = format!("{:016x}", fastrand::u64(..));
         let state = state.unwrap_or_else(|| Manifest {
             pipeline: graph.name.clone(),
-            instance: format!("{:016x}", fastrand::u64(..)),
+            instance,
             ..Manifest::default()
         });
-        let tally = Tally::of(&graph.session.task_ctx());
-        Ok(Self { owner, layout: Layout::new(&graph)?, graph, state, tally, only_sources: None })
+        Ok(Self {
+            board: Arc::new(Board::new(&owner.folder)),
+            owner: Arc::new(owner),
+            layout: Layout::new(&graph)?,
+            tally: Tally::of(&graph.session.task_ctx()),
+            graph,
+            state,
+            mode: Mode::Resume,
+            stale: BTreeSet::new(),
+            settled: None,
+            publishers: Publishers::default(),
+            upkeep: Upkeep::default(),
+            epochs: 0,
+            written: HashMap::new(),
+            only_sources: None,
+        })
     }
 
     /// Counts what the run reads, as it reads.
     pub fn tally(&self) -> Arc<Tally> {
-        Arc::clone(&self.tally)
+        self.settled
+            .as_ref()
+            .map_or_else(|| Arc::clone(&self.tally), |graph| Tally::of(&graph.session.task_ctx()))
     }
 
+    /// Takes what is new, commits it and delivers it.
     pub async fn finish(mut self) -> Result<Summary> {
-        let scratch = self.owner.scratch()?;
-        let started_at = self.state.epoch;
-        self.publish().await?;
+        let outcome = self.take_everything().await;
+        self.end(outcome).await
+    }
+
+    async fn take_everything(&mut self) -> Result<()> {
+        let scratch = self.begin().await?;
+        let mut looks = true;
         loop {
-            let starts_run = self.state.epoch == started_at;
-            let portions = self.take_portions(starts_run, scratch.path()).await?;
-            if portions.is_empty() && !(starts_run && self.is_outdated()) {
+            self.publishers.wait_for_room(&self.state, self.graph.backlog_limit).await?;
+            let (portions, unavailable) = match self.mode {
+                Mode::Replay if looks => (self.take_rejects().await?, None),
+                Mode::Replay => break,
+                _ => self.take_portions(looks, scratch.path()).await?,
+            };
+            if !portions.is_empty() || (looks && self.is_outdated()) {
+                self.run_epoch(Input::New(&portions)).await?;
+            }
+            unavailable.map_or(Ok(()), Err)?;
+            if portions.is_empty() {
                 break;
             }
-            let next = self.stage_epoch(&portions).await?;
-            self.owner.commit(&next)?;
-            self.state = next;
-            self.publish().await?;
-            self.owner.clean(&self.state)?;
+            looks = false;
         }
-        self.owner.clean(&self.state)?;
-        Ok(self.summary(started_at))
+        self.publishers.finish(None).await?;
+        while self.start_upkeep()? {
+            self.upkeep.wait().await;
+            self.commit(self.state.clone())?;
+        }
+        Ok(())
     }
 
-    async fn take_portions(&self, starts_run: bool, scratch: &std::path::Path) -> Result<Portions> {
-        let mut portions = Portions::new();
+    /// Brings the stored state in line with the pipeline, and opens its sources and sinks.
+    async fn begin(&mut self) -> Result<tempfile::TempDir> {
+        let scratch = self.owner.scratch()?;
+        self.owner.clean(&self.state, None)?;
+        if !self.stale.is_empty() {
+            self.run_epoch(Input::Stored).await?;
+        }
+        if let Some(settled) = self.settled.take() {
+            self.run_epoch(Input::New(&Portions::new())).await?;
+            (self.tally, self.graph) = (Tally::of(&settled.session.task_ctx()), settled);
+        }
+        if self.mode == Mode::Fresh {
+            self.start_over().await?;
+        }
+        for (name, source) in self.sources() {
+            let (owner, folder) = (format!("{}.{name}", self.graph.name), self.owner.source_folder(name)?);
+            let position = self.state.sources.get(name).map(|stored| &stored.position);
+            source
+                .open(Opening { owner: &owner, folder: &folder, position, following: self.graph.following })
+                .await?;
+        }
+        self.publishers = Publishers::start(self)?;
+        Ok(scratch)
+    }
+
+    async fn end(mut self, outcome: Result<()>) -> Result<Summary> {
+        for (_, source) in self.sources() {
+            source.close().await;
+        }
+        self.publishers.abort().await;
+        if let Err(error) = &outcome {
+            self.board.failed(error);
+        }
+        self.board.save(true);
+        outcome?;
+        self.upkeep.wait().await;
+        self.owner.clean(&self.state, None)?;
+        let sinks = self.graph.sinks.iter().filter_map(|sink| {
+            let written = self.written.get(&sink.input).copied().unwrap_or(0);
+            Some((sink.name.clone(), written, self.state.histories.get(&sink.input)?.standing_rows()))
+        });
+        Ok(Summary {
+            pipeline: self.graph.name.clone(),
+            epochs: self.epochs,
+            totals: self.tally.totals(),
+            sinks: sinks.collect(),
+            findings: self.state.findings().map(|(table, count)| (table.to_owned(), count.clone())).collect(),
+        })
+    }
+
+    fn sources(&self) -> impl Iterator<Item = (&str, &dyn Source)> {
         let gives_rows =
             |name: &str| self.only_sources.as_ref().is_none_or(|only| only.iter().any(|n| n == name));
-        for (name, source) in self.layout.sources(&self.graph).filter(|(name, _)| gives_rows(name)) {
+        self.layout.sources(&self.graph).filter(move |(name, _)| gives_rows(name))
+    }
+
+    /// A source that is unavailable does not hold up the others. Its error comes beside their input.
+    async fn take_portions(&self, starts_run: bool, scratch: &Path) -> Result<(Portions, Option<Error>)> {
+        let (mut portions, mut unavailable) = (Portions::new(), None);
+        for (name, source) in self.sources() {
             let stored = self.state.sources.get(name);
-            let read_before = stored.map_or(0, |stored| stored.counts.bytes);
+            let by_default = match self.graph.following {
+                true => FOLLOWED_EPOCH_BYTES,
+                false => stored.map_or(0, |stored| stored.counts.bytes).max(LEAST_EPOCH_BYTES),
+            };
             let request = Request {
                 position: stored.map(|stored| &stored.position),
-                max_bytes: self.graph.epoch_size.unwrap_or(read_before.max(LEAST_EPOCH_BYTES)),
+                max_bytes: self.graph.epoch_size.unwrap_or(by_default),
                 starts_run,
                 consumers: self.layout.consumers(&self.graph, name),
                 scratch,
             };
-            portions.extend(source.next(request).await?.map(|portion| (name.to_owned(), portion)));
+            match source.next(request).await {
+                Ok(portion) => portions.extend(portion.map(|portion| (name.to_owned(), portion.into()))),
+                Err(Error::Unavailable(cause)) => {
+                    unavailable = Some(Error::Unavailable(format!("the source `{name}`: {cause}")))
+                }
+                Err(error) => return Err(error),
+            }
+            self.board.source_lag(name, source.lag());
         }
-        Ok(portions)
+        Ok((portions, unavailable))
+    }
+
+    async fn run_epoch(&mut self, input: Input<'_>) -> Result<()> {
+        let started = std::time::Instant::now();
+        let (next, passing) = self.stage_epoch(input).await?;
+        for (name, history) in &next.histories {
+            let added =
+                history.files.iter().filter(|file| file.epoch > self.state.epoch).map(|file| file.rows);
+            let written = self.written.entry(name.clone()).or_default();
+            *written = added.sum::<u64>() + if history.since > self.state.epoch { 0 } else { *written };
+        }
+        self.upkeep.known_files.extend(passing);
+        self.commit(next)?;
+        self.epochs += 1;
+        tracing::debug!(epoch = self.state.epoch, millis = started.elapsed().as_millis() as u64, "committed");
+        let Input::New(portions) = input else { return Ok(()) };
+        for (name, source) in self.sources().filter(|(name, _)| portions.contains_key(*name)) {
+            let Some(stored) = self.state.sources.get(name) else { continue };
+            self.board.source_read(name, stored.counts.records);
+            match source.committed(&stored.position).await {
+                Err(error @ Error::Unavailable(_)) => self.board.failed(&error),
+                other => other?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Commits `next` as the following epoch, together with any compaction that has finished.
+    fn commit(&mut self, mut next: Manifest) -> Result<()> {
+        (next.epoch, next.committed_at) = (self.state.epoch + 1, chrono::Utc::now());
+        self.apply_upkeep(&mut next)?;
+        self.owner.commit(&next, next.tables != self.state.tables)?;
+        self.upkeep.known_files.extend(self.state.files().map(|file| file.name.clone()));
+        self.state = next;
+        self.publishers.wake();
+        let only = self.upkeep.is_busy().then_some(&self.upkeep.known_files);
+        let removed = self.owner.clean(&self.state, only)?;
+        self.upkeep.known_files.retain(|name| !removed.contains(name));
+        Ok(())
     }
 
     fn named_tables(&self) -> BTreeMap<String, NamedTable> {
-        let sinks = self.graph.sinks.iter().filter(|sink| matches!(sink.destination, Destination::Table));
+        let sinks = self.graph.sinks.iter().filter(|sink| matches!(sink.destination, Destination::Table(_)));
         let named = sinks.map(|sink| {
             let account = self.graph.tables[&sink.input].schema.column_with_name("account");
             let account_column = account.map(|(_, field)| field.name().clone());
@@ -140,20 +309,9 @@ impl Run {
         });
         named.collect()
     }
+}
 
-    fn summary(&self, started_at: u64) -> Summary {
-        let sinks = self.graph.sinks.iter().filter_map(|sink| {
-            let history = self.state.histories.get(&sink.input)?;
-            let written =
-                history.files.iter().filter(|file| file.epoch > started_at).map(|file| file.rows).sum();
-            Some((sink.name.clone(), written, history.standing_rows()))
-        });
-        Summary {
-            pipeline: self.graph.name.clone(),
-            epochs: self.state.epoch - started_at,
-            totals: self.tally.totals(),
-            sinks: sinks.collect(),
-            findings: self.state.findings().map(|(table, count)| (table.to_owned(), count.clone())).collect(),
-        }
-    }
+/// Finds the mistakes that show only in how a whole pipeline runs.
+pub fn check(pipeline: &Pipeline, graph: &Graph) -> Result<()> {
+    Layout::new(graph)?.check(graph).map_err(|error| pipeline.locate(error))
 }

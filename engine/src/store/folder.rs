@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
@@ -54,21 +54,24 @@ impl Store {
         paths.map(|path| Ok(Folder { path: path.canonicalize().map_err(Error::at(&path))? })).collect()
     }
 
+    pub(crate) fn folder(&self, pipeline: &str) -> Folder {
+        Folder { path: self.root.join("pipelines").join(pipeline) }
+    }
+
     pub(crate) fn own(&self, pipeline: &str) -> Result<Owner> {
-        let path = self.root.join("pipelines").join(pipeline);
-        for part in ["manifests", "files", "published"] {
-            let part = path.join(part);
-            DirBuilder::new().recursive(true).mode(0o700).create(&part).map_err(Error::at(&part))?;
-        }
+        let Folder { path } = self.folder(pipeline);
+        ["manifests", "files", "published"].iter().try_for_each(|part| create_private(&path.join(part)))?;
         let folder = Folder { path: path.canonicalize().map_err(Error::at(&path))? };
         let lock = open_lock(&path.join("run.lock"))?;
-        match lock.try_lock() {
-            Ok(()) => Ok(Owner { folder, store: self.clone(), _lock: lock }),
-            Err(TryLockError::WouldBlock) => {
-                Err(Error::Refused(format!("the pipeline `{pipeline}` is already running")))
+        // `weir status` holds the lock for an instant, and a killed run takes a moment to let go.
+        for _ in 0..20 {
+            match lock.try_lock() {
+                Ok(()) => return Ok(Owner { folder, store: self.clone(), _lock: lock }),
+                Err(TryLockError::WouldBlock) => std::thread::sleep(std::time::Duration::from_millis(25)),
+                Err(TryLockError::Error(error)) => return Err(Error::at(&path)(error)),
             }
-            Err(TryLockError::Error(error)) => Err(Error::at(&path)(error)),
         }
+        Err(Error::Refused(format!("the pipeline `{pipeline}` is already running")))
     }
 }
 
@@ -77,19 +80,37 @@ impl Folder {
         self.path.join("files")
     }
 
-    pub fn latest(&self) -> Result<Option<Manifest>> {
-        let mut manifests = list(&self.path.join("manifests"))?;
-        manifests.retain(|path| path.extension().is_some_and(|extension| extension == "json"));
-        let read = |path: &PathBuf| Manifest::from_bytes(&fs::read(path).map_err(Error::at(path))?, path);
-        manifests.last().map(read).transpose()
+    pub fn status(&self) -> PathBuf {
+        self.path.join("status.json")
     }
 
-    /// While the returned lock is held, no file of this pipeline is removed.
-    pub fn pin(&self) -> Result<File> {
-        let path = self.path.join("readers.lock");
-        let lock = open_lock(&path)?;
-        lock.lock_shared().map_err(Error::at(&path))?;
-        Ok(lock)
+    pub fn is_running(&self) -> bool {
+        File::open(self.path.join("run.lock")).is_ok_and(|lock| lock.try_lock_shared().is_err())
+    }
+
+    pub fn latest(&self) -> Result<Option<Manifest>> {
+        Ok(self.pin_latest()?.map(|(manifest, _)| manifest))
+    }
+
+    /// The newest manifest. None of its files is removed while the returned lock is held.
+    pub fn pin_latest(&self) -> Result<Option<(Manifest, File)>> {
+        loop {
+            let Some(path) = self.manifests()?.pop() else { return Ok(None) };
+            // It may be superseded and removed at any moment until it is locked.
+            if let Some(pin) = pin(&path)? {
+                return Ok(Some((read_manifest(&pin, &path)?, pin)));
+            }
+        }
+    }
+
+    pub fn pin(&self, epoch: u64) -> Result<Option<File>> {
+        pin(&self.manifest_path(epoch))
+    }
+
+    fn manifests(&self) -> Result<Vec<PathBuf>> {
+        let mut paths = list(&self.path.join("manifests"))?;
+        paths.retain(|path| path.extension().is_some_and(|extension| extension == "json"));
+        Ok(paths)
     }
 
     fn manifest_path(&self, epoch: u64) -> PathBuf {
@@ -99,19 +120,22 @@ impl Folder {
 
 impl Owner {
     /// Makes `manifest` the pipeline's state. Its files must be synced already.
-    pub fn commit(&self, manifest: &Manifest) -> Result<()> {
+    pub fn commit(&self, manifest: &Manifest, claims_names: bool) -> Result<()> {
         // Held across the check and the commit, so two pipelines cannot both claim one name.
-        let names = self.store.root.join("pipelines/names.lock");
-        let _names =
-            open_lock(&names).and_then(|lock| lock.lock().map(|()| lock).map_err(Error::at(&names)))?;
-        self.check_names(&manifest.pipeline, manifest.visible().into_iter().map(|(name, ..)| name))?;
+        let path = self.store.root.join("pipelines/names.lock");
+        let names = claims_names.then(|| open_lock(&path)).transpose()?;
+        if let Some(names) = &names {
+            names.lock().map_err(Error::at(&path))?;
+            self.check_names(&manifest.pipeline, manifest.visible().into_iter().map(|(name, ..)| name))?;
+        }
         sync_folder(&self.folder.files())?;
         if manifest.epoch == 1 {
             self.folder.path.ancestors().take(4).try_for_each(sync_folder)?;
         }
-        fail_point("before-commit")?;
+        fail_point("before-commit");
         write_durably(&self.folder.manifest_path(manifest.epoch), &manifest.to_bytes()?, false)?;
-        fail_point("after-commit")
+        fail_point("after-commit");
+        Ok(())
     }
 
     /// A table has one owning pipeline.
@@ -128,21 +152,39 @@ impl Owner {
         Ok(())
     }
 
-    /// Removes what `manifest` does not list, unless a query may still be reading it.
-    pub fn clean(&self, manifest: &Manifest) -> Result<()> {
-        let readers = open_lock(&self.folder.path.join("readers.lock"))?;
-        if readers.try_lock().is_err() {
-            return Ok(());
-        }
-        let mut listed: HashSet<PathBuf> =
-            manifest.files().map(|file| self.folder.files().join(&file.name)).collect();
-        listed.insert(self.folder.manifest_path(manifest.epoch));
-        for path in [list(&self.folder.files())?, list(&self.folder.path.join("manifests"))?].concat() {
-            if !listed.contains(&path) {
+    /// Removes the manifests that no reader holds, then the files that no remaining one lists, and
+    /// returns their names. With `only`, no other data file is removed.
+    pub fn clean(&self, newest: &Manifest, only: Option<&HashSet<String>>) -> Result<HashSet<String>> {
+        let mut listed: HashSet<String> = newest.files().map(|file| file.name.clone()).collect();
+        for path in list(&self.folder.path.join("manifests"))? {
+            let file = File::open(&path).map_err(Error::at(&path))?;
+            if path != self.folder.manifest_path(newest.epoch) && file.try_lock().is_ok() {
                 fs::remove_file(&path).map_err(Error::at(&path))?;
+            } else if path != self.folder.manifest_path(newest.epoch) {
+                listed.extend(read_manifest(&file, &path)?.files().map(|file| file.name.clone()));
             }
         }
-        Ok(())
+        fail_point("during-clean-up");
+        let mut removed = HashSet::new();
+        for path in list(&self.folder.files())? {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            // An index is named after its data file.
+            let name = name.find(".parquet").map_or(&*name, |end| &name[..end + ".parquet".len()]);
+            if !listed.contains(name) && only.is_none_or(|only| only.contains(name)) {
+                or_empty(fs::remove_file(&path)).map_err(Error::at(&path))?;
+                removed.insert(name.to_owned());
+            }
+        }
+        Ok(removed)
+    }
+
+    pub fn source_folder(&self, source: &str) -> Result<PathBuf> {
+        let path = self.folder.path.join("sources").join(source);
+        if !path.exists() {
+            create_private(&path)?;
+            path.ancestors().skip(1).take(5).try_for_each(sync_folder)?;
+        }
+        Ok(path)
     }
 
     /// An empty private folder. What a killed run left there is removed.
@@ -155,26 +197,65 @@ impl Owner {
         tempfile::TempDir::with_prefix_in("scratch", &self.folder.path).map_err(Error::at(&self.folder.path))
     }
 
-    /// The last epoch published to the sink, if that was to the same destination.
-    pub fn published(&self, sink: &str, destination: &str) -> Result<Option<u64>> {
-        let path = self.folder.path.join("published").join(sink);
-        let text = or_empty(fs::read_to_string(&path)).map_err(Error::at(&path))?;
-        Ok(text.strip_prefix(destination).and_then(|epoch| epoch.trim().parse().ok()))
+    /// How far the sink has got. Each destination that it has had is remembered apart.
+    pub fn progress(&self, sink: &str, destination: &str) -> Result<Progress> {
+        let path = self.progress_path(sink, destination);
+        match or_empty(fs::read(&path).map(Some)).map_err(Error::at(&path))? {
+            Some(bytes) => serde_json::from_slice(&bytes)
+                .map_err(|error| Error::Refused(format!("{} is damaged: {error}", path.display()))),
+            None => Ok(Progress::default()),
+        }
     }
 
-    pub fn record_published(&self, sink: &str, destination: &str, epoch: u64) -> Result<()> {
-        fail_point("after-publish")?;
-        let text = format!("{destination} {epoch}\n");
-        write_durably(&self.folder.path.join("published").join(sink), text.as_bytes(), true)
+    pub fn record_progress(&self, sink: &str, destination: &str, progress: Progress) -> Result<()> {
+        let bytes = serde_json::to_vec(&progress).map_err(|error| Error::Internal(error.to_string()))?;
+        write_durably(&self.progress_path(sink, destination), &bytes, true)?;
+        fail_point(if progress.begun.is_some() { "before-publish" } else { "after-recording" });
+        Ok(())
+    }
+
+    fn progress_path(&self, sink: &str, destination: &str) -> PathBuf {
+        self.folder.path.join(format!("published/{sink}-{destination}.json"))
     }
 }
 
-/// Lets a test stop the process here, through the `FAILPOINTS` variable.
-fn fail_point(name: &str) -> Result<()> {
+/// A sink's deliveries, each named by its last epoch.
+#[derive(Debug, Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Progress {
+    pub published: Option<u64>,
+    /// One that may or may not have arrived.
+    pub begun: Option<u64>,
+}
+
+/// Lets a test end the process here, as a crash would, through the `FAILPOINTS` variable.
+pub(crate) fn fail_point(name: &str) {
     static READ_VARIABLE: std::sync::Once = std::sync::Once::new();
     // Dropping the scenario would switch its points off again.
     READ_VARIABLE.call_once(|| std::mem::forget(fail::FailScenario::setup()));
-    fail::eval(name, |_| Err(Error::Internal(format!("injected failure at {name}")))).unwrap_or(Ok(()))
+    fail::eval(name, |_| {
+        eprintln!("injected failure at {name}");
+        std::process::exit(1)
+    });
+}
+
+/// `None` if the manifest has been removed.
+fn pin(path: &Path) -> Result<Option<File>> {
+    let open = || {
+        let file = File::open(path)?;
+        file.lock_shared()?;
+        Ok(path.try_exists()?.then_some(file))
+    };
+    or_empty(open()).map_err(Error::at(path))
+}
+
+fn read_manifest(mut file: &File, path: &Path) -> Result<Manifest> {
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes).map_err(Error::at(path))?;
+    Manifest::from_bytes(&bytes, path)
+}
+
+fn create_private(path: &Path) -> Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(Error::at(path))
 }
 
 fn write_durably(path: &Path, bytes: &[u8], overwrite: bool) -> Result<()> {
@@ -194,11 +275,8 @@ fn sync_folder(path: &Path) -> Result<()> {
     File::open(path).and_then(|folder| folder.sync_all()).map_err(Error::at(path))
 }
 
-/// Opens read-only where it can, so a data folder on a read-only disk can be queried.
 fn open_lock(path: &Path) -> Result<File> {
-    File::open(path)
-        .or_else(|_| File::options().create(true).append(true).open(path))
-        .map_err(Error::at(path))
+    File::options().create(true).append(true).open(path).map_err(Error::at(path))
 }
 
 fn or_empty<T: Default>(result: io::Result<T>) -> io::Result<T> {

@@ -140,6 +140,15 @@ impl Manifest {
         all.filter(|(_, count)| count.rows != 0)
     }
 
+    /// Each step that keeps time, with its watermark.
+    pub fn watermarks(&self) -> impl Iterator<Item = (&str, DateTime<Utc>)> {
+        self.histories.iter().filter_map(|(name, history)| {
+            let (micros, _) =
+                history.files.iter().find_map(|file| file.times.get(crate::clock::WATERMARK))?;
+            name.strip_suffix(crate::clock::SUFFIX).zip(DateTime::from_timestamp_micros(*micros))
+        })
+    }
+
     pub fn standing_rejects(&self) -> u64 {
         self.rejects.iter().map(|file| file.rows).sum()
     }

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Fields, IntervalUnit, Schema, SchemaRef};
 
 pub use folder::Store;
-pub(crate) use folder::{Folder, Owner};
+pub(crate) use folder::{Folder, Owner, Progress, fail_point};
 pub use manifest::{Count, Manifest};
 pub(crate) use manifest::{DataFile, History, NamedTable, SourceState, decode_schema, encode_schema};
 pub use rejects::COLUMNS as REJECT_COLUMNS;

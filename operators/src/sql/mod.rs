@@ -1,5 +1,7 @@
 //! The `sql` step.
 
+mod linear;
+
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
@@ -15,7 +17,7 @@ use datafusion::sql::resolve::resolve_table_references;
 use datafusion::sql::sqlparser::ast::{self, Visit, Visitor};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use weir_engine::pipeline::{Planner, Slot};
+use weir_engine::pipeline::{Planner, Slot, frame};
 use weir_engine::sql::{explain, verify};
 use weir_engine::{Edge, Output, Problem, Reference, Result, Step, View};
 
@@ -58,6 +60,11 @@ impl Step for Sql {
         let shape = Shape::of(&whole)?;
         if shape.reads_outside {
             planner.reads_outside();
+        }
+        if let ([table], [Edge::Ledger], true) = (&tables[..], &edges[..], shape.is_row_wise)
+            && let Some(plan) = linear::over_entries(&whole, frame(table, planner.read(table, View::New)?)?)?
+        {
+            return planner.add(Output::new(Edge::Ledger, plan)).map(drop);
         }
         let output = match shape.is_row_wise && edges.iter().all(|edge| *edge == Edge::Append) {
             true => Output::new(Edge::Append, self.plan_over(planner, &tables, View::New).await?),

@@ -1,21 +1,23 @@
 //! Plans every component of a pipeline, and gathers all mistakes instead of stopping at one.
 
+mod sinks;
+
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion::prelude::SessionContext;
-use datafusion::sql::TableReference;
 use indexmap::IndexMap;
 
-use super::graph::Outlet;
-use super::spec::TableSink;
-use super::{Destination, Graph, Origin, Pipeline, Planner, Table, frame};
+use super::{Graph, Origin, Pipeline, Planner, Table, definition_mark, frame};
 use crate::config::{Document, Node};
 use crate::events::EventTable;
 use crate::registry::{AnyStep, Component};
-use crate::store::{REJECTS, fingerprint, standing_schema, storable};
-use crate::{Diagnostic, Edge, Engine, Error, Outflow, Output, Problem, Reference, Result, Sink, Takes};
+use crate::store::{REJECTS, Snapshot, fingerprint, storable};
+use crate::{Diagnostic, Edge, Engine, Error, Output, Problem, Reference, Result};
+
+const EPOCH_INTERVAL: Duration = Duration::from_millis(250);
+const BACKLOG_LIMIT: u64 = 1 << 30;
 
 struct Builder<'a> {
     engine: &'a Engine,
@@ -61,6 +63,11 @@ impl Pipeline {
             marks: BTreeMap::new(),
             reads_outside: false,
             following: self.following,
+            epoch_interval: self
+                .spec
+                .epoch_interval
+                .map_or(EPOCH_INTERVAL, |interval| interval.0.max(Duration::from_millis(10))),
+            backlog_limit: self.spec.backlog_limit.map_or(BACKLOG_LIMIT, |size| size.0),
             epoch_size: self.spec.epoch_size.map(|size| size.0),
         };
         let mut builder = Builder {
@@ -124,7 +131,14 @@ impl<'a> Builder<'a> {
             let problem = Problem::new("the pipeline is empty").help("`weir init` writes one to start from");
             self.report(&pipeline.document.root, problem);
         }
-        for (key, _) in pipeline.section("sources").iter().chain(pipeline.section("steps")) {
+        for (key, node) in pipeline.section("sources").iter().chain(pipeline.section("steps")) {
+            let digests = node
+                .entries()
+                .iter()
+                .map(|(key, value)| (name(key).to_owned(), fingerprint([&*value.canonical()]).into()));
+            let mut digests = serde_json::Value::Object(digests.collect());
+            digests.sort_all_objects();
+            self.graph.marks.insert(definition_mark(name(key)), digests.to_string());
             self.check_name(key);
             if self.declared.iter().any(|known| known == name(key)) {
                 let problem = Problem::new(format!("`{}` names both a source and a step", name(key)));
@@ -228,7 +242,7 @@ impl<'a> Builder<'a> {
     async fn add_step(&mut self, pending: &PendingStep<'_>) -> bool {
         let mut resolved = true;
         for input in &pending.inputs {
-            resolved &= self.resolve(pending.node, input).await;
+            resolved &= self.resolve(pending.node, input);
         }
         if !resolved {
             return false;
@@ -252,12 +266,12 @@ impl<'a> Builder<'a> {
     }
 
     /// Makes sure that `input` is in the graph, taking it from another pipeline if need be.
-    async fn resolve(&mut self, node: &Node, input: &Reference) -> bool {
+    fn resolve(&mut self, node: &Node, input: &Reference) -> bool {
         let name = input.table.as_str();
         if self.knows(name) {
             return true;
         }
-        if let Some(output) = self.stored_elsewhere(name).await {
+        if let Some(output) = self.stored_elsewhere(name) {
             let table = Table {
                 schema: output.schema(),
                 origin: Origin::Step(Box::new(output)),
@@ -274,11 +288,10 @@ impl<'a> Builder<'a> {
         false
     }
 
-    async fn stored_elsewhere(&self, name: &str) -> Option<Output> {
+    fn stored_elsewhere(&self, name: &str) -> Option<Output> {
         let own = self.declared.iter().any(|declared| declared == name);
-        let table =
-            self.graph.session.table_provider(TableReference::bare(name)).await.ok().filter(|_| !own)?;
-        Some(Output::new(Edge::Replace, frame(name, table).ok()?.build().ok()?))
+        let snapshot = self.graph.session.copied_config().get_extension::<Snapshot>().filter(|_| !own)?;
+        Some(Output::new(Edge::Replace, frame(name, snapshot.live(name)?).ok()?.build().ok()?))
     }
 
     fn knows(&self, name: &str) -> bool {
@@ -293,60 +306,6 @@ impl<'a> Builder<'a> {
             self.report(node, problem);
         }
     }
-
-    fn add_sink(&mut self, key: &Node, node: &'a Node) {
-        const COMMON: &[&str] = &["type", "input"];
-        self.check_name(key);
-        let outside = if node.get("type").and_then(Node::text) == Some("table") {
-            self.document.parse_leniently::<TableSink>(&node.without(COMMON), &mut self.found).map(|_| None)
-        } else {
-            self.parse(node, &self.engine.registry().sinks, &["table"], COMMON).map(Some)
-        };
-        let Some(input) = node.get("input").and_then(Node::text) else {
-            let problem = Problem::new("`input` must name one table").under("input");
-            return self.report(node, problem.suggest(name(key), &self.declared));
-        };
-        let Some(table) = self.graph.tables.get(input).filter(|table| !table.is_private()) else {
-            return self.report_unknown(node, &Reference::new(input, "input"));
-        };
-        let (kind, destination) = match outside {
-            None => return,
-            Some(None) => ("table", Destination::Table),
-            Some(Some((kind, config))) => {
-                let edge = table.edge();
-                let outflow =
-                    Outflow { schema: standing_schema(&table.schema, edge), edge, engine: self.engine };
-                match config.build(outflow).and_then(|sink| check_takes(sink, input, edge)) {
-                    Ok(sink) => (kind, Destination::Outside(sink)),
-                    Err(error) => return self.report(node, error),
-                }
-            }
-        };
-        let outlet = Outlet {
-            name: name(key).to_owned(),
-            kind: kind.to_owned(),
-            input: input.to_owned(),
-            destination,
-        };
-        let taken = self.graph.sinks.iter().flat_map(|other| self.claims(other)).collect::<Vec<_>>();
-        if let Some(claim) = self.claims(&outlet).into_iter().find(|claim| taken.contains(claim)) {
-            let problem = Problem::new(format!("another sink already writes {claim}"));
-            self.report(key, problem.help("give each sink a destination of its own"));
-        }
-        self.graph.sinks.push(outlet);
-    }
-
-    fn claims(&self, sink: &Outlet) -> Vec<String> {
-        let is_ledger = self.graph.tables.get(&sink.input).is_some_and(|table| table.edge() == Edge::Ledger);
-        match &sink.destination {
-            Destination::Table if is_ledger => vec![sink.name.clone(), format!("{}_ledger", sink.name)],
-            Destination::Table => vec![sink.name.clone()],
-            Destination::Outside(outside) if outside.takes() == Takes::WholeTable => {
-                vec![outside.fingerprint()]
-            }
-            Destination::Outside(_) => Vec::new(),
-        }
-    }
 }
 
 /// The declared component that gives `table`: itself, or the step whose name it extends.
@@ -355,20 +314,4 @@ fn giver<'a>(table: &str, declared: &'a [String]) -> Option<&'a str> {
         table.strip_prefix(*name).is_some_and(|rest| rest.is_empty() || rest.starts_with('_'))
     };
     declared.iter().filter(gives).map(String::as_str).max_by_key(|name| name.len())
-}
-
-/// Refuses to send a row's versions to a destination whose readers would add them up.
-fn check_takes(sink: Arc<dyn Sink>, input: &str, edge: Edge) -> Result<Arc<dyn Sink>> {
-    let problem = match (edge, sink.takes()) {
-        (Edge::Replace, Takes::Appends | Takes::Updates) => {
-            Problem::new(format!("`{input}` is replaced on every run, and this sink can only append"))
-                .help("use a `table` or `file` sink, or a `window` step")
-        }
-        (Edge::Update, Takes::Appends) => {
-            Problem::new(format!("`{input}` revises its rows, and this sink's readers would add the versions up"))
-                .help("give the window `emit: final`, or the sink `updates: true` if its readers keep the last row of each key")
-        }
-        _ => return Ok(sink),
-    };
-    Err(problem.under("input").into())
 }

@@ -1,0 +1,169 @@
+//! Schedules compaction and retention in the background, and takes their results into commits.
+
+use std::collections::{HashMap, HashSet};
+
+use futures::FutureExt;
+use tokio::task::JoinHandle;
+
+use super::Run;
+use crate::pipeline::Destination;
+use crate::store::Manifest;
+use self::upkeep::{Done, Expiry};
+use crate::{Edge, Error, Result, Takes, clock, hidden};
+
+#[derive(Default)]
+pub(super) struct Upkeep {
+    /// At most one job for each table.
+    running: HashMap<String, JoinHandle<Result<Done>>>,
+    finished: Vec<(String, Result<Done>)>,
+    /// Files that epochs wrote. While a job runs, any other may be its output.
+    pub known_files: HashSet<String>,
+}
+
+/// Marks a table whose oldest rows were dropped, so that nothing later takes it for whole.
+pub(super) fn trimmed_mark(table: &str) -> String {
+    format!("trimmed {table}")
+}
+
+impl Upkeep {
+    pub fn is_busy(&self) -> bool {
+        !self.running.is_empty() || !self.finished.is_empty()
+    }
+
+    pub fn has_results(&mut self) -> bool {
+        self.running.retain(|table, job| {
+            let Some(ended) = job.is_finished().then(|| job.now_or_never()).flatten() else { return true };
+            self.finished
+                .push((table.clone(), ended.unwrap_or_else(|error| Err(Error::Internal(error.to_string())))));
+            false
+        });
+        !self.finished.is_empty()
+    }
+
+    pub async fn wait(&mut self) {
+        for (table, job) in self.running.drain() {
+            self.finished
+                .push((table, job.await.unwrap_or_else(|error| Err(Error::Internal(error.to_string())))));
+        }
+    }
+}
+
+impl Run {
+    /// Starts the jobs that are worth doing, and returns whether there were any.
+    pub(super) fn start_upkeep(&mut self) -> Result<bool> {
+        let mut started = false;
+        for name in self.layout.0.keys() {
+            let table = &self.graph.tables[name];
+            let is_taken = self.upkeep.running.contains_key(name)
+                || self.upkeep.finished.iter().any(|(done, _)| done == name);
+            let Some(history) =
+                self.state.histories.get(name).filter(|_| !is_taken && table.edge() != Edge::Replace)
+            else {
+                continue;
+            };
+            let Some(job) =
+                upkeep::plan(history, self.publishers.settled(name, &self.state), self.expiry(name).as_ref())
+            else {
+                continue;
+            };
+            let (folder, table_name, pin) =
+                (self.owner.folder.clone(), name.clone(), self.owner.folder.pin(self.state.epoch)?);
+            let indexed = table.output().map_or(&[][..], |output| output.indexed);
+            let keep_reversed = table.edge() == Edge::Ledger;
+            let run = move || {
+                let _pin = pin;
+                job.run(folder, table_name, indexed, keep_reversed)
+            };
+            self.upkeep.running.insert(name.clone(), tokio::task::spawn_blocking(run));
+            started = true;
+        }
+        Ok(started)
+    }
+
+    pub(super) fn apply_upkeep(&mut self, next: &mut Manifest) -> Result<()> {
+        self.upkeep.has_results();
+        for (table, done) in std::mem::take(&mut self.upkeep.finished) {
+            let Some(history) = next.histories.get_mut(&table) else { continue };
+            let before = history.standing_rows();
+            done?.apply(history);
+            if history.standing_rows() < before && self.retention(&table).is_some() {
+                next.marks.insert(trimmed_mark(&table), String::new());
+            }
+        }
+        for name in self.layout.0.keys().filter(|name| self.graph.following && self.only_passes_through(name))
+        {
+            let settled = self.publishers.settled(name, next);
+            let Some(history) = next.histories.get_mut(name).filter(|_| self.retention(name).is_none())
+            else {
+                continue;
+            };
+            if history.files.iter().any(|file| file.epoch <= settled) {
+                history.files.retain(|file| file.epoch > settled);
+                next.marks.insert(trimmed_mark(name), String::new());
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether nothing needs all of the table's rows: no step looks back at it, and its sinks only
+    /// append or have a retention.
+    pub(super) fn only_passes_through(&self, name: &str) -> bool {
+        let mut sinks = self.graph.sinks.iter().filter(|sink| sink.input == name).peekable();
+        let forgets = |destination: &Destination| match destination {
+            Destination::Table(retention) => retention.is_some(),
+            Destination::Outside(sink) => sink.takes() == Takes::Appends,
+        };
+        let is_plain = self.graph.tables[name].edge() == Edge::Append && !self.layout.0[name].looked_back_at;
+        is_plain && sinks.peek().is_some() && sinks.all(|sink| forgets(&sink.destination))
+    }
+
+    fn retention(&self, name: &str) -> Option<&crate::pipeline::Retention> {
+        let sinks = self.graph.sinks.iter().filter(|sink| sink.input == name);
+        let retentions = sinks.filter_map(|sink| match &sink.destination {
+            Destination::Table(retention) => retention.as_ref(),
+            Destination::Outside(_) => None,
+        });
+        retentions.max_by_key(|retention| retention.period)
+    }
+
+    fn expiry(&self, name: &str) -> Option<Expiry> {
+        if let Some(retention) = self.retention(name) {
+            // In whole hours, so that a file at the edge is not rewritten on every tick.
+            const HOUR: i64 = 3_600_000_000;
+            let cutoff = chrono::Utc::now().timestamp_micros() - retention.period.micros();
+            return Some(Expiry {
+                column: retention.column.clone(),
+                before_micros: cutoff - cutoff.rem_euclid(HOUR),
+            });
+        }
+        let table = &self.graph.tables[name];
+        table.schema.column_with_name(hidden::EXPIRES)?;
+        let clock = self.state.histories.get(&format!("{}{}", table.component, clock::SUFFIX))?;
+        let (watermark, _) = clock.files.iter().find_map(|file| file.times.get(clock::WATERMARK))?;
+        Some(Expiry { column: hidden::EXPIRES.to_owned(), before_micros: *watermark })
+    }
+}
+
+/// The store cannot compact yet, so no job is ever planned.
+#[allow(dead_code, clippy::module_inception)]
+mod upkeep {
+    use crate::store::{Folder, History};
+
+    pub struct Expiry {
+        pub column: String,
+        pub before_micros: i64,
+    }
+    pub enum Job {}
+    pub struct Done;
+    pub fn plan(_: &History, _: u64, _: Option<&Expiry>) -> Option<Job> {
+        None
+    }
+    impl Job {
+        pub fn run(self, _: Folder, _: String, _: &[&str], _: bool) -> crate::Result<Done> {
+            match self {}
+        }
+    }
+    impl Done {
+        pub fn apply(self, _: &mut History) {}
+    }
+}
