@@ -4,6 +4,7 @@ pub mod dialects;
 pub mod file;
 mod file_sink;
 mod json;
+pub mod messages;
 pub mod time;
 
 use std::sync::Arc;
@@ -18,4 +19,5 @@ pub fn register(registry: &mut Registry) {
         registry.file_function(name, move |_| Arc::clone(&function));
     }
     file::register_operators(&mut registry.codec);
+    messages::register_operators(&mut registry.codec);
 }

@@ -8,7 +8,7 @@ use super::record::Record;
 use super::rows::{Call, Labels, Rows};
 use super::tokens::{Tokens, Writer};
 use super::usage::{Count, Usage};
-use super::{Context, Fault, Outcome, names};
+use super::{Context, Fault, NO_CONTEXT, Outcome, names};
 use crate::json::Json;
 
 const DIALECT: &str = "codex";
@@ -65,6 +65,9 @@ pub fn decode(line: &Record, context: &mut Context, rows: &mut Rows) -> Result<O
         "event_msg" if rows.wants(EventTable::ModelCalls) => {
             let [event, info] = line.payload.fields(["type", "info"]);
             if event.written() == "token_count" && !info.is_null() {
+                if context.is_partial && session.id.is_none() {
+                    return Err(NO_CONTEXT.into());
+                }
                 return snapshot(line, info, session, rows);
             }
         }

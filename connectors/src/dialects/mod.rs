@@ -83,6 +83,18 @@ pub struct Context {
     codex: codex::Session,
     panday: panday::Turn,
     tools: tools::Pending,
+    /// Whether the stream has earlier records that were not seen.
+    is_partial: bool,
+}
+
+const NO_CONTEXT: &str =
+    "the record's session and model are in earlier records, which did not arrive with it";
+
+impl Context {
+    /// For a reader that cannot go back. A call that depends on what it missed is a fault.
+    pub fn mid_stream() -> Self {
+        Self { is_partial: true, ..Self::default() }
+    }
 }
 
 /// Our spelling of a provider's name: `Bedrock` is `aws`.

@@ -8,7 +8,7 @@ use super::record::Record;
 use super::rows::{Call, Labels, Rows, ToolOutput};
 use super::tokens::{Tokens, Writer};
 use super::usage::{self, Count};
-use super::{Context, Fault, Outcome, names};
+use super::{Context, Fault, NO_CONTEXT, Outcome, names};
 use crate::json::Json;
 
 const DIALECT: &str = "panday";
@@ -42,8 +42,11 @@ pub fn decode(line: &Record, context: &mut Context, rows: &mut Rows) -> Result<O
         }
         ("assistant_message", EventTable::ModelCalls) => {
             let session = line.session.text();
-            let requested =
-                context.panday.as_ref().filter(|turn| *turn.0 == *session).map_or("", |turn| &turn.1);
+            let requested = match context.panday.as_ref().filter(|turn| *turn.0 == *session) {
+                Some(turn) => &turn.1,
+                None if context.is_partial => return Err(NO_CONTEXT.into()),
+                None => "",
+            };
             let (provider, model) = requested.split_once('/').unwrap_or(("", requested));
             let id = format!("{session}:{}", usage::count(sequence)?);
             let otherwise = rows.settings.provider.as_deref().or_else(|| names::provider_of_model(model));

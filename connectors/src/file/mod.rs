@@ -6,6 +6,7 @@
 mod attribution;
 mod config;
 mod copies;
+pub(crate) mod decoding;
 mod earlier;
 mod flat;
 mod format;
@@ -17,18 +18,23 @@ mod listing;
 mod position;
 mod reader;
 mod reconcile;
-mod rows;
+pub(crate) mod rows;
 mod scan;
 mod source;
 mod survey;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod window;
 
 pub use config::FileSource;
 pub use flat::cells::ColumnType;
+pub(crate) use flat::sheet::Layout;
 pub use format::Format;
+pub(crate) use frames::json::lone_record;
 pub use functions::table_functions;
+pub(crate) use listing::Paths;
+pub(crate) use scan::Shape;
+pub(crate) use source::Files;
 
 pub fn register_operators(codec: &mut weir_engine::operator::Codec) {
     codec.register::<scan::Scan>();

@@ -11,14 +11,10 @@ use super::Format;
 use super::flat::parquet::{self, ParquetRows};
 use super::flat::sheet::Layout;
 use super::frames::{Body, Frame, Frames, Grammar, json, sse};
-use super::rows::{Rows, Spot};
+use super::rows::{BATCH_BYTES, BATCH_ROWS, Rows, Spot};
 use super::scan::{Extent, Piece, Scan};
 use super::window::Window;
 use crate::dialects::{Context, Fault, Outcome, Place};
-
-const BATCH_ROWS: usize = 8192;
-/// Bounds the text that a batch can hold, and the time between two reports of progress.
-const BATCH_BYTES: u64 = 16 << 20;
 
 pub struct Reader {
     scan: Arc<Scan>,
@@ -62,7 +58,13 @@ struct Text {
 impl Reader {
     pub fn new(scan: Arc<Scan>, task: &Task<'_>) -> Result<Self> {
         let pieces = scan.partitions.get(task.partition).cloned().unwrap_or_default().into_iter();
-        let rows = Rows::new(Arc::clone(&scan), task)?;
+        let mut rows = Rows::new(Arc::clone(&scan.shape), &scan.columns, Arc::clone(&scan) as _, task)?;
+        if task.partition == 0 {
+            rows.tally.expect(scan.work.bytes());
+            rows.counts.skipped = scan.work.skipped.clone();
+            rows.counts.records = scan.work.skipped.values().sum::<u64>() + scan.work.notices.len() as u64;
+            scan.work.notices.iter().cloned().for_each(|notice| rows.note(notice));
+        }
         Ok(Self { scan, pieces, open: None, rows, buffer: Vec::new(), unflushed: 0, finished: false })
     }
 
@@ -257,7 +259,7 @@ impl Reader {
                 if event.data == sse::DONE {
                     return decoder.stream_end();
                 }
-                records.offer(|| event.data.to_string());
+                records.offer(|| &event.data);
                 decoder.stream_event(event.name, &event.data, &place)
             }));
         }
@@ -265,24 +267,16 @@ impl Reader {
             Ok(record) => record,
             Err(cause) => return Ok(Err(Fault(cause.into()))),
         };
-        Ok(match (&text.frames.grammar, sheet, decoder) {
-            (Grammar::Csv(csv), Some(sheet), _) => {
-                records.offer(|| sheet.row_as_json(csv, record));
-                sheet.csv(csv, record)
-            }
-            (_, Some(sheet), _) => {
-                records.offer(|| record.to_owned());
-                sheet.json(record)
-            }
-            (_, None, Some(decoder)) => {
-                if !text.context_is_whole && decoder.needs_context(record) {
-                    text.context = self.scan.earlier.context(extent, frame.position, decoder)?;
-                    text.context_is_whole = true;
-                }
-                records.offer(|| record.to_owned());
-                decoder.json(record, &place, &mut text.context)
-            }
-            (_, None, None) => Err(Fault("the record has no reader".into())),
-        })
+        if let (Grammar::Csv(csv), Some(sheet)) = (&text.frames.grammar, sheet) {
+            records.offer(|| sheet.row_as_json(csv, record));
+            return Ok(sheet.csv(csv, record));
+        }
+        if !text.context_is_whole
+            && let Some(decoder) = self.rows.lacking_context(record)
+        {
+            text.context = self.scan.earlier.context(extent, frame.position, decoder)?;
+            text.context_is_whole = true;
+        }
+        Ok(self.rows.json(record, &place, &mut text.context))
     }
 }

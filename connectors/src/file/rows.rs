@@ -1,5 +1,6 @@
 //! The batch in the making: finishes its rows, and accounts for every record that went into it.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
@@ -10,6 +11,9 @@ use arrow::array::{
 };
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::SchemaRef;
+use datafusion::error::DataFusionError;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use weir_engine::operator::Task;
 use weir_engine::{Counts, Error, Reject, Result, Tally};
 
@@ -17,8 +21,12 @@ use super::attribution::Attributor;
 use super::flat::mapping::Mapper;
 use super::flat::parquet::ParquetRows;
 use super::flat::sheet::{Layout, Sheet};
-use super::scan::{Notice, Scan};
-use crate::dialects::{Decoder, Fault, Outcome};
+use super::scan::{Notice, Shape};
+use crate::dialects::{Context, Decoder, Fault, Outcome, Place};
+
+pub const BATCH_ROWS: usize = 8192;
+/// Bounds the text that a batch can hold, and the time between two reports of progress.
+pub const BATCH_BYTES: u64 = 16 << 20;
 
 const EDITED: &str = "the file was edited after it was read, and this record has no id to tell it from those \
                       counted before; `--fresh` recounts the file";
@@ -31,6 +39,30 @@ pub struct Spot {
     pub start: u64,
     pub line: u64,
     pub position: u64,
+}
+
+/// The files or chunks of messages that a scan reads, by [`Spot::extent`].
+pub trait Origins: Send + Sync {
+    fn origin(&self, extent: usize) -> Cow<'_, str>;
+
+    fn stream(&self, extent: usize) -> i64;
+
+    /// Counted from the start of the stream.
+    fn line(&self, spot: Spot) -> io::Result<u64>;
+
+    /// Whether [`Self::may_repeat`] can be true.
+    fn has_edits(&self) -> bool {
+        false
+    }
+
+    /// Whether the record may have been delivered before, from another position.
+    fn may_repeat(&self, _spot: Spot) -> bool {
+        false
+    }
+
+    fn failed(&self, extent: usize, error: io::Error) -> Error {
+        Error::at(&*self.origin(extent))(error)
+    }
 }
 
 /// Why rows of a batch cannot be used. The first cause given for a row stands.
@@ -51,17 +83,18 @@ pub struct RawRecords {
 }
 
 impl RawRecords {
-    pub fn offer(&mut self, record: impl FnOnce() -> String) {
+    pub fn offer<T: AsRef<str>>(&mut self, record: impl FnOnce() -> T) {
         if self.kept.is_some() {
-            self.latest = record();
+            record().as_ref().clone_into(&mut self.latest);
         }
     }
 }
 
 pub struct Rows {
-    scan: Arc<Scan>,
+    shape: Arc<Shape>,
+    origins: Arc<dyn Origins>,
     schema: SchemaRef,
-    tally: Arc<Tally>,
+    pub tally: Arc<Tally>,
     /// The event columns to build: those asked for, and those that finishing them takes.
     needed: SchemaRef,
     pub decoder: Option<Decoder>,
@@ -78,27 +111,32 @@ pub struct Rows {
 }
 
 impl Rows {
-    pub fn new(scan: Arc<Scan>, task: &Task<'_>) -> Result<Self> {
-        let shape = &scan.shape;
+    /// `columns` are those of the task's schema, as indexes into the source's.
+    pub fn new(
+        shape: Arc<Shape>,
+        columns: &[usize],
+        origins: Arc<dyn Origins>,
+        task: &Task<'_>,
+    ) -> Result<Self> {
         let (mut needed, mut decoder) = (Arc::clone(&task.schema), None);
         if let Some(table) = shape.events {
             let schema = table.schema();
-            let edited = scan.work.extents.iter().any(|extent| extent.edited_until.is_some());
+            let edited = origins.has_edits();
             let is_needed = |index: &usize| {
                 let name = schema.field(*index).name();
                 let identifies = *index == 0 || name == "trace_id";
-                scan.columns.contains(index) || shape.attribution.touches(name) || (edited && identifies)
+                columns.contains(index) || shape.attribution.touches(name) || (edited && identifies)
             };
             let columns: Vec<usize> = (0..schema.fields().len()).filter(is_needed).collect();
             needed = Arc::new(schema.project(&columns)?);
             decoder = Some(Decoder::new(table, &columns, &shape.options));
         }
         let kept = shape.attribution.touches("record").then(StringBuilder::new);
-        let mut rows = Self {
+        Ok(Self {
             schema: Arc::clone(&task.schema),
             tally: Tally::of(&task.context),
-            mapper: Mapper::new(shape, &task.context)?,
-            attributor: Attributor::new(shape, &needed, &task.context)?,
+            mapper: Mapper::new(&shape, &task.context)?,
+            attributor: Attributor::new(&shape, &needed, &task.context)?,
             records: RawRecords { kept, latest: String::new() },
             sheet: None,
             spots: Vec::new(),
@@ -107,15 +145,9 @@ impl Rows {
             rejects: Vec::new(),
             needed,
             decoder,
-            scan: Arc::clone(&scan),
-        };
-        if task.partition == 0 {
-            rows.tally.expect(scan.work.bytes());
-            rows.counts.skipped = scan.work.skipped.clone();
-            rows.counts.records = scan.work.skipped.values().sum::<u64>() + scan.work.notices.len() as u64;
-            scan.work.notices.iter().cloned().for_each(|notice| rows.note(notice));
-        }
-        Ok(rows)
+            shape,
+            origins,
+        })
     }
 
     /// Rejects count too, so that a file of nothing else is still reported in bounded batches.
@@ -133,8 +165,23 @@ impl Rows {
             return Ok(None);
         }
         let earlier = (!self.spots.is_empty()).then(|| self.flush()).transpose()?;
-        self.sheet = layout.map(|layout| Sheet::new(layout, &self.scan.shape));
+        self.sheet = layout.map(|layout| Sheet::new(layout, &self.shape));
         Ok(earlier)
+    }
+
+    /// The decoder, if it reads `record` and needs the records before it to do so.
+    pub fn lacking_context(&mut self, record: &str) -> Option<&mut Decoder> {
+        self.decoder.as_mut().filter(|decoder| self.sheet.is_none() && decoder.needs_context(record))
+    }
+
+    /// Decodes a JSON record, whose outcome must then be accounted for.
+    pub fn json(&mut self, record: &str, place: &Place, context: &mut Context) -> Result<Outcome, Fault> {
+        self.records.offer(|| record);
+        match (&mut self.sheet, &mut self.decoder) {
+            (Some(sheet), _) => sheet.json(record),
+            (None, Some(decoder)) => decoder.json(record, place, context),
+            (None, None) => Err("the record has no reader".into()),
+        }
     }
 
     pub fn account(&mut self, spot: Spot, outcome: Result<Outcome, Fault>) -> io::Result<()> {
@@ -177,19 +224,16 @@ impl Rows {
 
     /// Rejects a record that has already been counted.
     fn withdraw(&mut self, spot: Spot, cause: String) -> io::Result<()> {
-        let extent = &self.scan.work.extents[spot.extent];
-        let (origin, line) = (extent.input.origin(), self.line(spot)?);
-        self.note(Notice { origin, line, stream: extent.stream, position: spot.position, cause });
+        let (origin, line) = (self.origins.origin(spot.extent).into_owned(), self.origins.line(spot)?);
+        let stream = self.origins.stream(spot.extent);
+        self.note(Notice { origin, line, stream, position: spot.position, cause });
         Ok(())
     }
 
-    fn line(&self, spot: Spot) -> io::Result<u64> {
-        Ok(self.scan.earlier.lines(&self.scan.work.extents[spot.extent], spot.start)? + spot.line)
-    }
-
-    fn note(&mut self, Notice { origin, line, stream, position, cause }: Notice) {
+    /// Lists a reject without counting its record.
+    pub fn note(&mut self, Notice { origin, line, stream, position, cause }: Notice) {
         self.rejects.push(Reject {
-            source: self.scan.shape.source.clone(),
+            source: self.shape.source.clone(),
             origin,
             line,
             stream,
@@ -201,13 +245,13 @@ impl Rows {
     /// The next batch of a Parquet file, finished.
     pub fn parquet(&mut self, file: &mut ParquetRows, extent: usize) -> Result<Option<RecordBatch>> {
         let Some(sheet) = &self.sheet else { return Ok(None) };
-        let (scan, first) = (Arc::clone(&self.scan), file.next_row());
+        let first = file.next_row();
         let spot = |row: u64| Spot { extent, start: 0, line: row + 1, position: row };
         let (mut faults, plain) = (Faults::default(), self.decoder.is_none());
         match file.next(sheet, (&self.needed, plain), self.records.kept.as_mut(), &mut faults) {
             None => Ok(None),
             Some(Err(cause)) => {
-                self.reject(spot(first), cause).map_err(scan.work.extents[extent].input.failed())?;
+                self.reject(spot(first), cause).map_err(|error| self.origins.failed(extent, error))?;
                 Ok(None)
             }
             Some(Ok(batch)) => {
@@ -246,7 +290,7 @@ impl Rows {
         }
         if !self.attributor.is_empty() {
             let record = self.records.kept.as_mut().map(|kept| Arc::new(kept.finish()) as ArrayRef);
-            let path = self.scan.shape.attribution.touches("path").then(|| self.origin_column("origin"));
+            let path = self.shape.attribution.touches("path").then(|| self.origin_column("origin"));
             batch = self.attributor.apply(&batch, record, path.transpose()?, &mut faults)?;
         }
         let kept = self.sift(&batch, faults)?;
@@ -259,14 +303,16 @@ impl Rows {
     }
 
     fn origin_column(&self, name: &str) -> Result<ArrayRef> {
-        let extent = |spot: &Spot| &self.scan.work.extents[spot.extent];
+        let origins = &self.origins;
         if name == "origin" {
-            let paths = self.spots.iter().map(|spot| extent(spot).input.path.to_string_lossy());
+            let paths = self.spots.iter().map(|spot| origins.origin(spot.extent));
             return Ok(Arc::new(StringViewArray::from_iter_values(paths)));
         }
         let values = self.spots.iter().map(|spot| match name {
-            "line" => self.line(*spot).map(u64::cast_signed).map_err(extent(spot).input.failed()),
-            "stream" => Ok(extent(spot).stream),
+            "line" => {
+                origins.line(*spot).map(u64::cast_signed).map_err(|error| origins.failed(spot.extent, error))
+            }
+            "stream" => Ok(origins.stream(spot.extent)),
             _ => Ok(spot.position.cast_signed()),
         });
         Ok(Arc::new(Int64Array::from(values.collect::<Result<Vec<i64>>>()?)))
@@ -274,10 +320,8 @@ impl Rows {
 
     /// Rejects the records of faulty rows. Returns the rows to keep, unless that is all of them.
     fn sift(&mut self, batch: &RecordBatch, mut faults: Faults) -> Result<Option<BooleanArray>> {
-        let scan = Arc::clone(&self.scan);
-        let extents = &scan.work.extents;
-        let edited = |spot: &Spot| self.decoder.is_some() && extents[spot.extent].edited_until.is_some();
-        if faults.0.is_empty() && !self.spots.iter().any(edited) {
+        let edited = self.decoder.is_some() && self.origins.has_edits();
+        if faults.0.is_empty() && !edited {
             return Ok(None);
         }
         let has_id = |row| {
@@ -288,14 +332,12 @@ impl Rows {
         let mut kept = Vec::with_capacity(spots.len());
         for record in spots.chunk_by(|a, b| a == b) {
             let (spot, rows) = (record[0], kept.len()..kept.len() + record.len());
-            let extent = &extents[spot.extent];
             let mut cause = rows.clone().find_map(|row| faults.0.remove(&row));
-            let repeated =
-                self.decoder.is_some() && extent.edited_until.is_some_and(|end| spot.position < end);
+            let repeated = edited && self.origins.may_repeat(spot);
             kept.extend(rows.clone().map(|row| cause.is_none() && (!repeated || has_id(row))));
             if kept[rows].contains(&false) {
                 let cause = cause.take().unwrap_or_else(|| EDITED.into());
-                self.withdraw(spot, cause).map_err(extent.input.failed())?;
+                self.withdraw(spot, cause).map_err(|error| self.origins.failed(spot.extent, error))?;
             }
         }
         Ok(Some(kept.into()))
@@ -307,9 +349,27 @@ impl Rows {
         for (reason, count) in self.skipped.drain(..) {
             *counts.skipped.entry(reason.into()).or_default() += count;
         }
-        self.tally.report(&self.scan.shape.source, &counts, std::mem::take(&mut self.rejects))?;
+        self.tally.report(&self.shape.source, &counts, std::mem::take(&mut self.rejects))?;
         Ok(batch)
     }
+}
+
+/// The batches that `next` gives, less the empty ones.
+pub fn stream_of(
+    schema: SchemaRef,
+    next: impl FnMut() -> Result<Option<RecordBatch>> + Send + 'static,
+) -> SendableRecordBatchStream {
+    let batches = futures::stream::try_unfold(next, |mut next| async move {
+        loop {
+            // Reading never waits, so other tasks get their turn here.
+            tokio::task::yield_now().await;
+            match next()? {
+                Some(batch) if batch.num_rows() == 0 => {}
+                batch => return Ok::<_, DataFusionError>(batch.map(|batch| (batch, next))),
+            }
+        }
+    });
+    Box::pin(RecordBatchStreamAdapter::new(schema, batches))
 }
 
 /// A batch of `schema`, with nulls for the columns that `column` lacks.

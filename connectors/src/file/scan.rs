@@ -1,11 +1,12 @@
 //! The plan node: which bytes of which files each partition reads, and what becomes of them.
 
+use std::borrow::Cow;
+use std::io;
 use std::sync::Arc;
 
-use datafusion::error::DataFusionError;
 use datafusion::execution::SendableRecordBatchStream;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use serde::{Deserialize, Serialize};
+use weir_engine::Error;
 use weir_engine::events::EventTable;
 use weir_engine::operator::{Operator, Plan, Task};
 
@@ -18,6 +19,7 @@ use super::input::Input;
 use super::listing::Skipped;
 use super::position::Cursor;
 use super::reader::Reader;
+use super::rows::{Origins, Spot, stream_of};
 use crate::dialects::Options;
 
 /// Less than this is not worth a partition of its own.
@@ -106,6 +108,7 @@ pub struct Scan {
     pub columns: Vec<usize>,
     pub work: Arc<Work>,
     pub partitions: Vec<Vec<Piece>>,
+    has_edits: bool,
     #[serde(skip)]
     pub earlier: Earlier,
 }
@@ -141,7 +144,8 @@ impl Scan {
             spent += extent.cost();
         }
         partitions.retain(|pieces| !pieces.is_empty());
-        Self { shape, columns, work, partitions, earlier: Earlier::default() }
+        let has_edits = work.extents.iter().any(|extent| extent.edited_until.is_some());
+        Self { shape, columns, work, partitions, has_edits, earlier: Earlier::default() }
     }
 }
 
@@ -153,17 +157,33 @@ impl Operator for Scan {
     }
 
     fn execute(self: Arc<Self>, task: Task<'_>) -> datafusion::common::Result<SendableRecordBatchStream> {
-        let reader = Box::new(Reader::new(self, &task)?);
-        let batches = futures::stream::try_unfold(reader, |mut reader| async move {
-            loop {
-                // Reading never waits, so other tasks get their turn here.
-                tokio::task::yield_now().await;
-                match reader.next_batch()? {
-                    Some(batch) if batch.num_rows() == 0 => {}
-                    batch => return Ok::<_, DataFusionError>(batch.map(|batch| (batch, reader))),
-                }
-            }
-        });
-        Ok(Box::pin(RecordBatchStreamAdapter::new(task.schema, batches)))
+        let mut reader = Box::new(Reader::new(self, &task)?);
+        Ok(stream_of(task.schema, move || reader.next_batch()))
+    }
+}
+
+impl Origins for Scan {
+    fn origin(&self, extent: usize) -> Cow<'_, str> {
+        self.work.extents[extent].input.path.to_string_lossy()
+    }
+
+    fn stream(&self, extent: usize) -> i64 {
+        self.work.extents[extent].stream
+    }
+
+    fn line(&self, spot: Spot) -> io::Result<u64> {
+        Ok(self.earlier.lines(&self.work.extents[spot.extent], spot.start)? + spot.line)
+    }
+
+    fn has_edits(&self) -> bool {
+        self.has_edits
+    }
+
+    fn may_repeat(&self, spot: Spot) -> bool {
+        self.work.extents[spot.extent].edited_until.is_some_and(|end| spot.position < end)
+    }
+
+    fn failed(&self, extent: usize, error: io::Error) -> Error {
+        self.work.extents[extent].input.failed()(error)
     }
 }

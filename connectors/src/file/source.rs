@@ -27,6 +27,10 @@ pub struct Files {
 }
 
 impl Files {
+    pub fn new(paths: Paths, shape: Arc<Shape>, schema: SchemaRef, fingerprint: String) -> Self {
+        Self { paths, shape, schema, fingerprint, found: Arc::default() }
+    }
+
     fn table(&self, work: Option<Work>) -> Arc<dyn TableProvider> {
         Arc::new(Table { files: self.clone(), work: work.map(Arc::new) })
     }

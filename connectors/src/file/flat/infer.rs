@@ -107,7 +107,7 @@ fn sample(input: &Input, shape: &Shape, share: usize, seen: &mut Seen) -> std::i
             continue;
         }
         let mut found = Vec::new();
-        if members(record, |key, member| found.push((key.to_owned(), member))).is_err() {
+        if members(record, &mut String::new(), |key, member| found.push((key.to_owned(), member))).is_err() {
             frames.split(&frame);
             continue;
         }

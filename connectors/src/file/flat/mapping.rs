@@ -17,7 +17,7 @@ use super::loose;
 use super::sheet::{Wanted, find};
 use crate::dialects::{id_scope, provider_name, tier_name};
 use crate::file::attribution::Attribution;
-use crate::file::config::gather;
+use crate::file::decoding::gather;
 use crate::file::formula::{Compiled, Formula};
 use crate::file::rows::{Faults, assemble};
 use crate::file::scan::Shape;

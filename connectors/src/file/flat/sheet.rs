@@ -1,6 +1,7 @@
 //! Gathers the wanted cells of CSV rows and flat JSON objects.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringViewBuilder};
@@ -114,6 +115,10 @@ pub struct Sheet {
     keys: HashMap<String, Vec<usize>>,
     cells: Vec<StringViewBuilder>,
     rows: usize,
+    /// The JSON record at hand, in buffers that last: its latest key, and its cells as parts of one text.
+    key: String,
+    text: String,
+    row: Vec<Option<Range<usize>>>,
 }
 
 /// A JSON value as a cell. Nested values stay JSON text.
@@ -122,12 +127,15 @@ pub struct Member<'a> {
     pub is_string: bool,
 }
 
-/// Calls `take` for each member of an object. A null one has no value.
-pub fn members<'a>(record: &'a str, mut take: impl FnMut(&str, Option<Member<'a>>)) -> Result<(), Fault> {
+/// Calls `take` for each member of an object. A null one has no value. `key` is a buffer.
+pub fn members<'a>(
+    record: &'a str,
+    key: &mut String,
+    mut take: impl FnMut(&str, Option<Member<'a>>),
+) -> Result<(), Fault> {
     let mut parser = Jiter::new(record.as_bytes()).with_allow_inf_nan();
-    let mut key = String::new();
     let mut walk = || -> Result<(), JiterError> {
-        let mut more = parser.next_object()?.map(|first| first.clone_into(&mut key)).is_some();
+        let mut more = parser.next_object()?.map(|first| first.clone_into(key)).is_some();
         while more {
             let peek = parser.peek()?;
             let start = parser.current_index();
@@ -140,8 +148,8 @@ pub fn members<'a>(record: &'a str, mut take: impl FnMut(&str, Option<Member<'a>
                 Peek::String => raw[1..raw.len() - 1].into(),
                 _ => raw.into(),
             };
-            take(&key, (peek != Peek::Null).then_some(Member { text, is_string: peek == Peek::String }));
-            more = parser.next_key()?.map(|next| next.clone_into(&mut key)).is_some();
+            take(key, (peek != Peek::Null).then_some(Member { text, is_string: peek == Peek::String }));
+            more = parser.next_key()?.map(|next| next.clone_into(key)).is_some();
         }
         parser.finish()
     };
@@ -163,6 +171,9 @@ impl Sheet {
             keys: HashMap::default(),
             cells: layout.wanted.iter().map(|_| StringViewBuilder::with_capacity(0)).collect(),
             rows: 0,
+            key: String::new(),
+            text: String::new(),
+            row: vec![None; layout.wanted.len()],
             layout,
         }
     }
@@ -187,14 +198,15 @@ impl Sheet {
     }
 
     pub fn json(&mut self, record: &str) -> Result<Outcome, Fault> {
-        let Self { layout, keys, inferred, .. } = self;
-        let mut row: Vec<Option<Cow<str>>> = vec![None; layout.wanted.len()];
+        let Self { layout, keys, inferred, key, text, row, .. } = self;
+        text.clear();
+        row.fill(None);
         let mut unknown = false;
         if keys.len() > MOST_REMEMBERED_KEYS {
             keys.clear();
         }
-        members(record, |key, member| {
-            let Some(Member { text, .. }) = member else { return };
+        members(record, key, |key, member| {
+            let Some(member) = member else { return };
             if !keys.contains_key(key) {
                 let feeds =
                     |column: &Wanted| column.from == key || (!*inferred && loose(&column.from) == loose(key));
@@ -204,7 +216,8 @@ impl Sheet {
             unknown |= keys[key].is_empty();
             for &index in &keys[key] {
                 if row[index].is_none() || layout.wanted[index].from == key {
-                    row[index] = Some(text.clone());
+                    row[index] = Some(text.len()..text.len() + member.text.len());
+                    text.push_str(&member.text);
                 }
             }
         })?;
@@ -213,7 +226,9 @@ impl Sheet {
                 "the record has a field that the first records lacked; declare a `schema`".into(),
             ));
         }
-        self.cells.iter_mut().zip(row).for_each(|(cells, cell)| cells.append_option(cell));
+        for (cells, cell) in self.cells.iter_mut().zip(&self.row) {
+            cells.append_option(cell.clone().map(|cell| &self.text[cell]));
+        }
         self.rows += 1;
         Ok(Outcome::Rows(1))
     }

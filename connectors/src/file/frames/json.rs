@@ -7,7 +7,7 @@ use std::io;
 use jiter::Jiter;
 use memchr::{memchr, memchr3, memmem};
 
-use super::{BOM, Body, Frame, Start, TOO_LARGE, UNFINISHED, broken_line};
+use super::{BOM, Body, Frame, Start, TOO_LARGE, UNFINISHED, broken_line, utf8};
 use crate::dialects::{MAX_DEPTH, MAX_RECORD_BYTES};
 use crate::file::input::Input;
 use crate::file::window::Window;
@@ -93,6 +93,16 @@ fn whole_line(window: &mut Window) -> io::Result<Option<usize>> {
 fn value_length(bytes: &[u8]) -> Option<usize> {
     let mut parser = Jiter::new(bytes).with_allow_inf_nan();
     parser.next_skip().ok().map(|()| parser.current_index())
+}
+
+/// The record in a message that should hold one object. `None` if it is blank.
+pub fn lone_record(message: &[u8]) -> Result<Option<&str>, &'static str> {
+    match message.strip_prefix(BOM).unwrap_or(message).trim_ascii() {
+        [] => Ok(None),
+        record if record.len() > MAX_RECORD_BYTES => Err(TOO_LARGE),
+        record @ [b'{', ..] => utf8(record).map(Some),
+        _ => Err(NOT_AN_OBJECT),
+    }
 }
 
 pub fn holds_several(bytes: &[u8]) -> bool {
