@@ -16,6 +16,7 @@ pub fn registry() -> Registry {
     weir_connectors::register(&mut registry);
     weir_operators::register(&mut registry);
     registry.codec.register::<store::Standing>();
+    registry.codec.register::<store::Find>();
     registry.file_function("usage", |engine| Arc::new(usage_function::UsageFunction(engine.clone())));
     registry
 }

@@ -9,5 +9,6 @@ mod plans;
 mod properties;
 mod reference;
 mod runs;
+mod state;
 mod streams;
 mod support;

@@ -6,7 +6,7 @@ use crate::support::{METERING, Sandbox, call};
 
 const ENTRIES: &str = "call_id, event_time, account, conflicting_account, total_tokens, cost";
 
-fn span(trace: usize, depth: usize, tokens: Option<u64>) -> String {
+pub fn span(trace: usize, depth: usize, tokens: Option<u64>) -> String {
     let parent = if depth == 0 { String::new() } else { format!("\"parentSpanId\":\"{depth:016x}\",") };
     let usage = tokens.map_or(String::new(), |tokens| {
         format!(

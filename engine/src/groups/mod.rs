@@ -5,7 +5,6 @@
 
 mod blank;
 mod index;
-mod key_filter;
 
 use std::fs::File;
 use std::hash::BuildHasher;
@@ -18,7 +17,6 @@ use arrow::datatypes::SchemaRef;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use datafusion::common::{Result, resources_err};
-use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::TaskContext;
 use datafusion::execution::disk_manager::RefCountedTempFile;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
@@ -29,7 +27,7 @@ use futures::TryStreamExt;
 use self::blank::Blanks;
 pub use self::blank::{filter, is_blank};
 use self::index::Index;
-pub use self::key_filter::KeyFilter;
+use crate::store::{Keys, Lookup};
 
 const BUCKETS: usize = 32;
 const MAX_SPILL_DEPTH: usize = 5;
@@ -114,20 +112,12 @@ impl Grouper {
         Ok(())
     }
 
-    /// Adds the rows of `batches` whose keys are `wanted`, or all of them without a filter.
-    pub async fn extend(
-        &mut self,
-        batches: Option<SendableRecordBatchStream>,
-        wanted: Option<&KeyFilter>,
-    ) -> Result<()> {
-        let Some(mut batches) = batches.filter(|_| !wanted.is_some_and(|keys| keys.is_empty)) else {
-            return Ok(());
-        };
+    /// Adds the stored rows that have `keys`.
+    pub async fn extend(&mut self, earlier: Option<&Lookup>, keys: Keys) -> Result<()> {
+        let Some(earlier) = earlier else { return Ok(()) };
+        let mut batches = earlier.find(keys, &self.context);
         while let Some(batch) = batches.try_next().await? {
-            match wanted {
-                Some(keys) => self.push(compact(&filter(&batch, &keys.select(batch.column(self.key)))?)?)?,
-                None => self.push(batch)?,
-            }
+            self.push(batch)?;
         }
         Ok(())
     }

@@ -6,13 +6,14 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{Result, project_schema};
+use datafusion::common::{Result, internal_datafusion_err, project_schema};
 use datafusion::datasource::{TableType, provider_as_source, source_as_provider};
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder, TableProviderFilterPushDown, TableScan};
 use datafusion::physical_plan::empty::EmptyExec;
 
-use crate::operator::Plan;
+use crate::operator::{self, Plan};
+use crate::store::{Find, Keys, Lookup};
 use crate::{View, lock};
 
 #[derive(Debug)]
@@ -44,10 +45,26 @@ impl Slot {
         &self,
         state: &dyn Session,
         projection: Option<&Vec<usize>>,
-        _column: &str,
-        _keys: &[ArrayRef],
+        column: &str,
+        keys: &[ArrayRef],
     ) -> Result<Plan> {
-        self.scan(state, projection, &[], None).await
+        let rows = lock(&self.rows).clone();
+        let Some(lookup) =
+            rows.map(|rows| Lookup::new(rows.as_ref(), projection, column)).transpose()?.flatten()
+        else {
+            return self.scan(state, projection, &[], None).await;
+        };
+        let (schema, mut wanted) = (lookup.schema(), Keys::default());
+        keys.iter().for_each(|keys| wanted.add(keys));
+        Ok(operator::plan(Find { lookup, keys: wanted }, schema, Vec::new()))
+    }
+
+    /// The same as [`Self::find`], for an operator that learns its keys while it runs. `None` if
+    /// there are no rows. The slot must be one of [`View::Previous`].
+    pub fn lookup(&self, projection: Option<&Vec<usize>>, column: &str) -> Result<Option<Lookup>> {
+        let Some(rows) = lock(&self.rows).clone() else { return Ok(None) };
+        let lookup = Lookup::new(rows.as_ref(), projection, column)?;
+        lookup.map(Some).ok_or_else(|| internal_datafusion_err!("`{}` is not stored", self.table))
     }
 
     /// The slot that `scan` reads, if it reads one.

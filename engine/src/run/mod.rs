@@ -104,6 +104,7 @@ impl Run {
         run.owner.check_names(&pipeline.name, run.named_tables().into_keys())?;
         if mode != Mode::Fresh {
             run.check_edits()?;
+            crate::store::check_files(&run.owner.folder, &run.state)?;
         }
         Ok(run)
     }

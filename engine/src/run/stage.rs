@@ -1,23 +1,30 @@
-//! Runs one table's plan into Parquet files, one for each partition.
+//! Runs one table's plan into Parquet files, one for all of a small epoch.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
 use arrow::datatypes::{Int64Type, SchemaRef};
 use datafusion::catalog::TableProvider;
 use datafusion::common::DFSchema;
-use datafusion::common::runtime::JoinSet;
+use datafusion::common::runtime::{JoinSet, SpawnedTask};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::ident;
 use datafusion::physical_expr::{Partitioning, PhysicalExpr};
 use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::spill::get_record_batch_memory_size;
 use datafusion::physical_plan::{ExecutionPlanProperties, execute_stream_partitioned};
 use futures::TryStreamExt;
 
 use crate::pipeline::{Table, frame};
 use crate::store::{DataFile, FileWriter, Staging};
 use crate::{Edge, Error, Result};
+
+/// A file costs a sync, so partitions share one until the table has this many new rows.
+const SHARED_ROWS: usize = 128 * 1024;
+/// An index is sorted in memory, so its file ends here.
+const INDEXED_FILE_ROWS: u64 = 1 << 22;
 
 #[derive(Default)]
 pub(super) struct Staged {
@@ -41,6 +48,21 @@ struct Shared {
     numbering: Option<(&'static str, &'static str)>,
     next_entry: AtomicI64,
     findings: Vec<(Arc<dyn PhysicalExpr>, AtomicI64)>,
+    indexed: &'static [&'static str],
+    rows: AtomicUsize,
+    /// The first partition's, which the others use too at first.
+    first_lane: tokio::sync::Mutex<Lane>,
+    /// Covers the rows held for the epoch's later plans, until they outgrow `room`.
+    memory: MemoryReservation,
+    room: AtomicUsize,
+}
+
+/// Files written one after another.
+#[derive(Default)]
+struct Lane {
+    writer: Option<FileWriter>,
+    held: Vec<RecordBatch>,
+    files: Vec<DataFile>,
 }
 
 impl Stage<'_> {
@@ -65,7 +87,17 @@ impl Stage<'_> {
         let findings = self.table.findings().iter().map(|finding| {
             Ok((state.create_physical_expr(finding.rows.clone(), &columns)?, AtomicI64::new(0)))
         });
+        let pool = &state.runtime_env().memory_pool;
+        let room = match pool.memory_limit() {
+            MemoryLimit::Finite(limit) => (limit / 8).saturating_sub(staging.held_bytes()),
+            _ => 0,
+        };
         let shared = Arc::new(Shared {
+            indexed: self.table.output().map_or(&[], |output| output.indexed),
+            rows: AtomicUsize::new(0),
+            first_lane: Default::default(),
+            memory: MemoryConsumer::new("new rows").register(pool),
+            room: AtomicUsize::new(room),
             name: self.name.to_owned(),
             findings: findings.collect::<Result<_>>()?,
             schema,
@@ -74,35 +106,81 @@ impl Stage<'_> {
             next_entry: AtomicI64::new(self.next_entry),
         });
         let mut writers = JoinSet::new();
-        for partition in execute_stream_partitioned(plan, state.task_ctx())? {
-            writers.spawn(Arc::clone(&shared).write(partition));
+        for (number, partition) in execute_stream_partitioned(plan, state.task_ctx())?.into_iter().enumerate()
+        {
+            writers.spawn(Arc::clone(&shared).write(number, partition));
         }
-        let mut files = Vec::new();
-        while let Some(written) = writers.join_next().await {
-            files.extend(written.map_err(|error| Error::Internal(error.to_string()))??);
+        let mut lanes = Vec::new();
+        while let Some(lane) = writers.join_next().await {
+            lanes.push(lane.map_err(|error| Error::Internal(error.to_string()))??);
         }
-        files.sort_by(|a, b| a.name.cmp(&b.name));
+        lanes.insert(0, std::mem::take(&mut *shared.first_lane.lock().await));
+        let files = shared.finish(lanes).await?;
         let findings = shared.findings.iter().map(|(_, count)| count.load(Ordering::Relaxed)).collect();
         Ok(Staged { files, findings, next_entry: shared.next_entry.load(Ordering::Relaxed) })
     }
 }
 
 impl Shared {
-    async fn write(self: Arc<Self>, mut batches: SendableRecordBatchStream) -> Result<Option<DataFile>> {
-        let mut writer: Option<FileWriter> = None;
+    async fn write(
+        self: Arc<Self>,
+        partition: usize,
+        mut batches: SendableRecordBatchStream,
+    ) -> Result<Lane> {
+        let mut own = Lane::default();
         while let Some(batch) = batches.try_next().await? {
             if batch.num_rows() == 0 {
                 continue;
             }
             let batch = self.prepare(batch)?;
             self.count_findings(&batch)?;
-            let open = match writer.take() {
-                Some(open) => open,
-                None => self.staging.create(&self.name, Arc::clone(&self.schema))?,
-            };
-            writer.insert(open).write(&batch, self.numbering.map(|(_, sign)| sign))?;
+            match self.rows.fetch_add(batch.num_rows(), Ordering::Relaxed) < SHARED_ROWS || partition == 0 {
+                true => self.append(&mut *self.first_lane.lock().await, batch)?,
+                false => self.append(&mut own, batch)?,
+            }
         }
-        writer.map(FileWriter::finish).transpose()
+        Ok(own)
+    }
+
+    fn append(&self, lane: &mut Lane, batch: RecordBatch) -> Result<()> {
+        let mut writer = match lane.writer.take() {
+            Some(open) => open,
+            None => self.staging.create_for(&self.name, &batch, self.indexed)?,
+        };
+        writer.write(&batch, self.numbering.map(|(_, sign)| sign))?;
+        let is_full = writer.rows() >= INDEXED_FILE_ROWS && !self.indexed.is_empty();
+        match is_full {
+            true => lane.files.push(writer.finish()?),
+            false => lane.writer = Some(writer),
+        }
+        let size = get_record_batch_memory_size(&batch);
+        let fits = self.memory.size() + size <= self.room.load(Ordering::Relaxed);
+        if !is_full && fits && self.memory.try_grow(size).is_ok() {
+            lane.held.push(batch);
+        } else {
+            self.room.store(0, Ordering::Relaxed);
+            self.memory.free();
+            lane.held.clear();
+        }
+        Ok(())
+    }
+
+    /// Closes the files side by side, since that is mostly waiting for the disk.
+    async fn finish(&self, mut lanes: Vec<Lane>) -> Result<Vec<DataFile>> {
+        let close =
+            |lane: &mut Lane| lane.writer.take().map(|open| SpawnedTask::spawn_blocking(|| open.finish()));
+        let closing: Vec<_> = lanes.iter_mut().map(close).collect();
+        let mut files = Vec::new();
+        for (lane, closing) in lanes.into_iter().zip(closing) {
+            files.extend(lane.files);
+            let Some(closing) = closing else { continue };
+            let file = closing.await.map_err(|error| Error::Internal(error.to_string()))??;
+            if self.room.load(Ordering::Relaxed) > 0 {
+                self.staging.hold(&file, lane.held, self.memory.split(self.memory.size()));
+            }
+            files.push(file);
+        }
+        Ok(files)
     }
 
     /// Gives the batch the stored schema, and a ledger's new entries their numbers.

@@ -8,7 +8,7 @@ use tokio::task::JoinHandle;
 use super::Run;
 use crate::pipeline::Destination;
 use crate::store::Manifest;
-use self::upkeep::{Done, Expiry};
+use crate::store::upkeep::{self, Done, Expiry};
 use crate::{Edge, Error, Result, Takes, clock, hidden};
 
 #[derive(Default)]
@@ -141,29 +141,5 @@ impl Run {
         let clock = self.state.histories.get(&format!("{}{}", table.component, clock::SUFFIX))?;
         let (watermark, _) = clock.files.iter().find_map(|file| file.times.get(clock::WATERMARK))?;
         Some(Expiry { column: hidden::EXPIRES.to_owned(), before_micros: *watermark })
-    }
-}
-
-/// The store cannot compact yet, so no job is ever planned.
-#[allow(dead_code, clippy::module_inception)]
-mod upkeep {
-    use crate::store::{Folder, History};
-
-    pub struct Expiry {
-        pub column: String,
-        pub before_micros: i64,
-    }
-    pub enum Job {}
-    pub struct Done;
-    pub fn plan(_: &History, _: u64, _: Option<&Expiry>) -> Option<Job> {
-        None
-    }
-    impl Job {
-        pub fn run(self, _: Folder, _: String, _: &[&str], _: bool) -> crate::Result<Done> {
-            match self {}
-        }
-    }
-    impl Done {
-        pub fn apply(self, _: &mut History) {}
     }
 }

@@ -1,6 +1,6 @@
 //! The stored form of a commit. These types are the format: change them only with `FORMAT`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -11,6 +11,7 @@ use base64::prelude::BASE64_STANDARD;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
+use super::file::Cache;
 use crate::{Counts, Error, Position, Result};
 
 const FORMAT: u32 = 1;
@@ -82,23 +83,36 @@ pub(crate) struct DataFile {
     pub name: String,
     pub epoch: u64,
     pub bytes: u64,
+    /// Where its row groups end.
+    pub body: u64,
+    /// Of all that follows the row groups, which includes their own checksums.
+    pub checksum: u64,
     pub rows: u64,
     pub reversals: u64,
     /// The least and greatest value of each time column, in its own unit.
     pub times: BTreeMap<String, (i64, i64)>,
+    /// The time columns that hold a null.
+    pub untimed: BTreeSet<String>,
     pub accounts: Option<(String, String)>,
+    #[serde(skip)]
+    pub(super) cache: Cache,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Versioned<T> {
     format: u32,
+    /// Of the text of `manifest`.
+    #[serde(default)]
+    checksum: String,
     manifest: T,
 }
 
 impl Manifest {
     pub(super) fn to_bytes(&self) -> Result<Vec<u8>> {
-        let stored = Versioned { format: FORMAT, manifest: self };
-        serde_json::to_vec(&stored).map_err(|error| Error::Internal(error.to_string()))
+        let failed = |error: serde_json::Error| Error::Internal(error.to_string());
+        let manifest = serde_json::value::to_raw_value(self).map_err(failed)?;
+        let checksum = super::fingerprint([manifest.get()]);
+        serde_json::to_vec(&Versioned { format: FORMAT, checksum, manifest }).map_err(failed)
     }
 
     pub(super) fn from_bytes(bytes: &[u8], path: &Path) -> Result<Self> {
@@ -111,6 +125,9 @@ impl Manifest {
                 path.display(),
                 stored.format
             )));
+        }
+        if stored.checksum != super::fingerprint([stored.manifest.get()]) {
+            return Err(Error::Refused(format!("{} is damaged: it fails its checksum", path.display())));
         }
         serde_json::from_str(stored.manifest.get()).map_err(damaged)
     }
@@ -208,4 +225,18 @@ pub(crate) fn decode_schema(text: &str) -> Result<SchemaRef> {
         |error: &dyn std::fmt::Display| Error::Refused(format!("a stored schema is damaged: {error}"));
     let bytes = BASE64_STANDARD.decode(text).map_err(|error| damaged(&error))?;
     Ok(Arc::new(fb_to_schema(arrow::ipc::root_as_schema(&bytes).map_err(|error| damaged(&error))?)))
+}
+
+/// For `#[serde(with)]`.
+pub(super) mod schema_as_text {
+    use arrow::datatypes::SchemaRef;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(schema: &SchemaRef, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&super::encode_schema(schema))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SchemaRef, D::Error> {
+        super::decode_schema(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+    }
 }

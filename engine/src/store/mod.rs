@@ -1,19 +1,33 @@
 //! The data folder: immutable Parquet files, listed by one manifest per pipeline and epoch.
 
+mod constant;
+mod encoder;
+mod file;
 mod folder;
+mod index;
+mod keys;
+mod lookup;
 mod manifest;
+mod reader;
 mod rejects;
+mod sealed;
 mod snapshot;
 mod standing;
 mod table;
+#[cfg(test)]
+mod tests;
+pub(crate) mod upkeep;
 mod writer;
 
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Fields, IntervalUnit, Schema, SchemaRef};
 
+pub(crate) use file::check_files;
 pub use folder::Store;
 pub(crate) use folder::{Folder, Owner, Progress, fail_point};
+pub use keys::Keys;
+pub use lookup::{Find, Lookup};
 pub use manifest::{Count, Manifest};
 pub(crate) use manifest::{DataFile, History, NamedTable, SourceState, decode_schema, encode_schema};
 pub use rejects::COLUMNS as REJECT_COLUMNS;

@@ -1,5 +1,6 @@
 //! A ledger's standing entries: those whose number no reversal repeats.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::{AsArray, BooleanArray, RecordBatch, RecordBatchOptions};
@@ -7,11 +8,14 @@ use arrow::compute::filter_record_batch;
 use arrow::datatypes::{Fields, Int64Type, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{Result, project_schema};
+use datafusion::common::{DFSchema, Result, project_schema};
 use datafusion::datasource::TableType;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, ident, lit};
+use datafusion::physical_expr::expressions::col;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlanProperties, execute_stream};
 use futures::{TryStreamExt, stream};
@@ -20,7 +24,6 @@ use tokio::sync::OnceCell;
 
 use super::table::ParquetTable;
 use crate::operator::{self, Operator, Plan, Task};
-use crate::pipeline::frame;
 use crate::{Edge, hidden, ledger};
 
 /// The columns that a table shows of the rows that stand.
@@ -37,7 +40,7 @@ pub(crate) fn standing_schema(stored: &SchemaRef, edge: Edge) -> SchemaRef {
 
 #[derive(Debug)]
 pub(super) struct StandingTable {
-    ledger: ParquetTable,
+    pub ledger: ParquetTable,
     schema: SchemaRef,
     /// The columns of a row's number and sign.
     numbering: (&'static str, &'static str),
@@ -46,6 +49,20 @@ pub(super) struct StandingTable {
 impl StandingTable {
     pub fn new(ledger: ParquetTable, schema: SchemaRef, numbering: (&'static str, &'static str)) -> Self {
         Self { ledger, schema, numbering }
+    }
+
+    pub fn numbering_columns(&self) -> Result<Vec<usize>> {
+        let (number, sign) = self.numbering;
+        Ok(vec![self.ledger.schema.index_of(number)?, self.ledger.schema.index_of(sign)?])
+    }
+
+    /// Whether `filter` says the same of a reversal as of its row. A ledger negates quantities.
+    fn holds_for_reversals(&self, filter: &Expr) -> bool {
+        let is_repeated = |name: &str| match self.numbering.1 {
+            hidden::SIGN => name != hidden::SIGN,
+            _ => self.ledger.schema.field_with_name(name).is_ok_and(|field| !field.data_type().is_numeric()),
+        };
+        !filter.is_volatile() && filter.column_refs().iter().all(|column| is_repeated(&column.name))
     }
 }
 
@@ -60,7 +77,7 @@ impl TableProvider for StandingTable {
     }
 
     fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
-        let reversed = self.ledger.files.iter().any(|(_, file)| file.reversals > 0);
+        let reversed = self.ledger.files.iter().any(|file| file.listing.reversals > 0);
         let support = if reversed {
             TableProviderFilterPushDown::Exact
         } else {
@@ -79,24 +96,54 @@ impl TableProvider for StandingTable {
         let schema = project_schema(&self.schema, projection)?;
         let names = || schema.fields().iter().map(|field| field.name());
         let mut reversals = self.ledger.clone();
-        reversals.files.retain(|(_, file)| file.reversals > 0);
+        reversals.files.retain(|file| file.listing.reversals > 0);
         if reversals.files.is_empty() {
             let columns = names().map(|name| self.ledger.schema.index_of(name)).collect::<Result<_, _>>()?;
             return self.ledger.scan(state, Some(&columns), &[], limit).await;
         }
         let (number, sign) = self.numbering;
-        let wanted = filters.iter().cloned().map(unnormalize_col).fold(ident(sign).gt(lit(0i64)), Expr::and);
-        let entries = frame("ledger", Arc::new(self.ledger.clone()))?
-            .filter(wanted)?
-            .project(names().map(ident).chain([ident(number).alias("weir_number")]))?;
-        let reversals = frame("ledger", Arc::new(reversals))?
-            .filter(ident(sign).lt(lit(0i64)))?
-            .project([ident(number)])?;
+        let filters = || filters.iter().cloned().map(unnormalize_col);
+        let wanted = filters().fold(ident(sign).gt(lit(0i64)), Expr::and);
+        let shown: Vec<&str> = names().map(String::as_str).chain([number]).collect();
+        let repeated = filters().filter(|filter| self.holds_for_reversals(filter));
         let inputs = vec![
-            state.create_physical_plan(&entries.build()?).await?,
-            state.create_physical_plan(&reversals.build()?).await?,
+            select(&self.ledger, state, &shown, wanted).await?,
+            select(&reversals, state, &[number], repeated.fold(ident(sign).lt(lit(0i64)), Expr::and)).await?,
         ];
         Ok(operator::plan(Standing::default(), Arc::clone(&schema), inputs))
+    }
+}
+
+/// The columns `names` of the rows that pass `filter`, by which the optimiser then skips files.
+async fn select(table: &ParquetTable, state: &dyn Session, names: &[&str], filter: Expr) -> Result<Plan> {
+    let tested = filter.column_refs();
+    let read = names.iter().copied().chain(tested.iter().map(|column| column.name.as_str()));
+    let read = read.map(|name| table.schema.index_of(name)).collect::<Result<BTreeSet<_>, _>>()?;
+    let scan = table.scan(state, Some(&read.into_iter().collect()), &[], None).await?;
+    let schema = scan.schema();
+    let predicate = state.create_physical_expr(filter, &DFSchema::try_from(Arc::clone(&schema))?)?;
+    let column = |name: &&str| Ok((col(name, &schema)?, (*name).to_owned()));
+    let mut columns = names.iter().map(column).collect::<Result<Vec<_>>>()?;
+    // The number comes last, and may be among the shown columns as well.
+    columns.last_mut().into_iter().for_each(|(_, name)| "weir_number".clone_into(name));
+    Ok(Arc::new(ProjectionExec::try_new(columns, Arc::new(FilterExec::try_new(predicate, scan)?))?))
+}
+
+/// A set of row numbers. They come in dense runs, so most cost one bit.
+#[derive(Default)]
+pub(super) struct Numbers(foldhash::HashMap<i64, u64>);
+
+impl Numbers {
+    pub fn insert(&mut self, number: i64) {
+        *self.0.entry(number >> 6).or_default() |= 1 << (number & 63);
+    }
+
+    pub fn contains(&self, number: i64) -> bool {
+        self.0.get(&(number >> 6)).is_some_and(|word| word >> (number & 63) & 1 == 1)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 }
 
@@ -105,7 +152,7 @@ impl TableProvider for StandingTable {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Standing {
     #[serde(skip)]
-    reversed: OnceCell<Arc<Vec<u64>>>,
+    reversed: OnceCell<Arc<Numbers>>,
 }
 
 impl Operator for Standing {
@@ -130,23 +177,23 @@ impl Operator for Standing {
     }
 }
 
-async fn read_numbers(reversals: Plan, context: Arc<TaskContext>) -> Result<Arc<Vec<u64>>> {
-    let mut bits: Vec<u64> = Vec::new();
+async fn read_numbers(reversals: Plan, context: Arc<TaskContext>) -> Result<Arc<Numbers>> {
+    let mut numbers = Numbers::default();
     let mut batches = execute_stream(reversals, context)?;
     while let Some(batch) = batches.try_next().await? {
-        for number in batch.column(0).as_primitive::<Int64Type>().values() {
-            let word = *number as usize / 64;
-            bits.resize(bits.len().max(word + 1), 0);
-            bits[word] |= 1 << (number % 64);
-        }
+        batch
+            .column(0)
+            .as_primitive::<Int64Type>()
+            .values()
+            .iter()
+            .for_each(|number| numbers.insert(*number));
     }
-    Ok(Arc::new(bits))
+    Ok(Arc::new(numbers))
 }
 
-fn drop_reversed(batch: &RecordBatch, reversed: &[u64], schema: &SchemaRef) -> Result<RecordBatch> {
+fn drop_reversed(batch: &RecordBatch, reversed: &Numbers, schema: &SchemaRef) -> Result<RecordBatch> {
     let (columns, numbers) = batch.columns().split_at(schema.fields().len());
-    let stands =
-        |number: i64| reversed.get(number as usize / 64).is_none_or(|word| word >> (number % 64) & 1 == 0);
+    let stands = |number: i64| !reversed.contains(number);
     let keep = BooleanArray::from_unary(numbers[0].as_primitive::<Int64Type>(), stands);
     let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
     let batch = RecordBatch::try_new_with_options(Arc::clone(schema), columns.to_vec(), &options)?;

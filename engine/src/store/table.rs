@@ -1,8 +1,8 @@
 //! Reads exactly the Parquet files that a manifest lists.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
@@ -10,16 +10,19 @@ use datafusion::common::stats::Precision;
 use datafusion::common::{Result, ScalarValue, Statistics, project_schema};
 use datafusion::datasource::TableType;
 use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::logical_expr::Expr;
 use datafusion::physical_plan::empty::EmptyExec;
 
+use super::file::StoredFile;
+use super::reader::Readers;
 use super::standing::StandingTable;
 use super::{DataFile, Folder, standing_schema};
 use crate::Edge;
-use crate::operator::Plan;
+use crate::operator::{Plan, assemble};
 
 /// Which rows of stored files a table shows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -52,15 +55,27 @@ pub(crate) fn open(
 #[derive(Debug, Clone)]
 pub(super) struct ParquetTable {
     pub schema: SchemaRef,
-    pub files: Vec<(PathBuf, DataFile)>,
+    pub files: Vec<StoredFile>,
 }
 
 impl ParquetTable {
     pub fn new<'a>(schema: SchemaRef, lists: impl IntoIterator<Item = (&'a Folder, &'a [DataFile])>) -> Self {
         let located = |(folder, files): (&Folder, &[DataFile])| -> Vec<_> {
-            files.iter().map(|file| (folder.files().join(&file.name), file.clone())).collect()
+            files.iter().map(|file| StoredFile::new(folder, file)).collect()
         };
         Self { schema, files: lists.into_iter().flat_map(located).collect() }
+    }
+
+    /// The rows in `groups` partitions, if the running epoch wrote them all and still holds them.
+    fn held(&self, schema: &SchemaRef, groups: usize) -> Option<Vec<Vec<RecordBatch>>> {
+        let mut partitions = vec![Vec::new(); groups];
+        for (index, file) in self.files.iter().enumerate() {
+            for batch in file.listing.cache.0.rows.get()?.upgrade()?.iter() {
+                let column = |name: &str| Ok(Arc::clone(batch.column(batch.schema_ref().index_of(name)?)));
+                partitions[index % groups].push(assemble(schema, batch.num_rows(), column).ok()?);
+            }
+        }
+        Some(partitions)
     }
 
     /// Lets DataFusion skip a file without opening it.
@@ -104,21 +119,31 @@ impl TableProvider for ParquetTable {
         _: &[Expr],
         limit: Option<usize>,
     ) -> Result<Plan> {
+        let projected = project_schema(&self.schema, projection)?;
         if self.files.is_empty() {
-            return Ok(Arc::new(EmptyExec::new(project_schema(&self.schema, projection)?)));
+            return Ok(Arc::new(EmptyExec::new(projected)));
         }
         let mut groups = vec![Vec::new(); state.config().target_partitions().min(self.files.len())];
+        if let Some(partitions) = self.held(&projected, groups.len()) {
+            return Ok(MemorySourceConfig::try_new_exec(&partitions, projected, None)?);
+        }
         let mut totals = Statistics::new_unknown(&self.schema);
-        totals.num_rows = Precision::Exact(self.files.iter().map(|(_, file)| file.rows as usize).sum());
-        for (index, (path, file)) in self.files.iter().enumerate() {
-            let mut listed =
-                PartitionedFile::new("", file.bytes).with_statistics(Arc::new(self.statistics(file)?));
-            listed.object_meta.location = object_store::path::Path::from_absolute_path(path)?;
+        totals.num_rows = Precision::Exact(self.files.iter().map(|file| file.listing.rows as usize).sum());
+        let mut readers = Readers::default();
+        for (index, file) in self.files.iter().enumerate() {
+            let statistics = Arc::new(self.statistics(&file.listing)?);
+            let mut listed = PartitionedFile::new("", file.listing.bytes).with_statistics(statistics);
+            listed.object_meta.location = object_store::path::Path::from_absolute_path(&file.path)?;
+            readers.0.insert(listed.object_meta.location.clone(), Arc::new(file.clone()));
             let group = index % groups.len();
             groups[group].push(listed);
         }
+        let mut options = state.table_options().parquet.clone();
+        // Stored pages have no statistics of their own.
+        options.global.enable_page_index = false;
         let source = ParquetSource::new(self.schema())
-            .with_table_parquet_options(state.table_options().parquet.clone());
+            .with_table_parquet_options(options)
+            .with_parquet_file_reader_factory(Arc::new(readers));
         let scan = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(source))
             .with_file_groups(groups.into_iter().map(FileGroup::new).collect())
             .with_statistics(totals)

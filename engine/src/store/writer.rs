@@ -4,19 +4,19 @@ use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::{cast, max, max_string_view, min, min_string_view};
 use arrow::datatypes::{DataType, Int64Type, SchemaRef};
-use parquet::arrow::ArrowWriter;
-use parquet::basic::{Compression, Encoding};
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use datafusion::execution::memory_pool::MemoryReservation;
+use parquet::errors::ParquetError;
 
+use super::encoder::Encoder;
+use super::file::StoredFile;
+use super::index::Entries;
 use super::{DataFile, Folder};
-use crate::{Error, Result};
-
-const ROW_GROUP_ROWS: usize = 128 * 1024;
-const ROW_GROUP_BYTES: usize = 16 << 20;
+use crate::{Error, Result, lock};
 
 /// Names the files of one attempt at one epoch.
 #[derive(Debug)]
@@ -25,69 +25,112 @@ pub(crate) struct Staging {
     epoch: u64,
     attempt: u64,
     files: AtomicUsize,
+    held: Mutex<Vec<(Arc<Vec<RecordBatch>>, MemoryReservation)>>,
 }
 
 impl Staging {
     pub fn new(folder: &Folder, epoch: u64) -> Self {
-        Self { folder: folder.files(), epoch, attempt: fastrand::u64(..), files: AtomicUsize::new(0) }
+        let (files, held) = Default::default();
+        Self { folder: folder.files(), epoch, attempt: fastrand::u64(..), files, held }
     }
 
     pub fn create(&self, table: &str, schema: SchemaRef) -> Result<FileWriter> {
+        self.create_for(table, &RecordBatch::new_empty(schema), &[])
+    }
+
+    /// A file for rows like those of `sample`, with an index on each of the columns `indexed`.
+    pub fn create_for(
+        &self,
+        table: &str,
+        sample: &RecordBatch,
+        indexed: &[&'static str],
+    ) -> Result<FileWriter> {
         let number = self.files.fetch_add(1, Ordering::Relaxed);
         let name = format!("{table}-{}-{:016x}-{number}.parquet", self.epoch, self.attempt);
         let path = self.folder.join(&name);
         let file =
             File::options().write(true).create_new(true).mode(0o600).open(&path).map_err(Error::at(&path))?;
-        let properties = properties(&schema);
-        let writer = ArrowWriter::try_new(file, schema, Some(properties))?;
-        Ok(FileWriter { path, writer, listing: DataFile { name, epoch: self.epoch, ..DataFile::default() } })
+        let stored = indexed.iter().filter(|column| sample.column_by_name(column).is_some());
+        Ok(FileWriter {
+            encoder: Encoder::new(file, sample, indexed).map_err(failed_at(&path))?,
+            indexes: stored.map(|column| (*column, Entries::default())).collect(),
+            listing: DataFile { name, epoch: self.epoch, ..DataFile::default() },
+            path,
+        })
+    }
+
+    /// Until the attempt ends, scans of `file` take these rows and do not decode it.
+    pub fn hold(&self, file: &DataFile, rows: Vec<RecordBatch>, memory: MemoryReservation) {
+        let rows = Arc::new(rows);
+        file.cache.0.rows.get_or_init(|| Arc::downgrade(&rows));
+        lock(&self.held).push((rows, memory));
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        lock(&self.held).iter().map(|(_, memory)| memory.size()).sum()
     }
 }
 
-fn properties(schema: &SchemaRef) -> WriterProperties {
-    let mut properties = WriterProperties::builder()
-        .set_compression(Compression::LZ4_RAW)
-        .set_statistics_enabled(EnabledStatistics::Chunk)
-        .set_max_row_group_row_count(Some(ROW_GROUP_ROWS))
-        // Ids and prompts outgrow this at once, and are then written without a lookup per value.
-        .set_dictionary_page_size_limit(128 << 10);
-    for field in schema.fields() {
-        if matches!(field.data_type(), DataType::Int64 | DataType::Timestamp(..)) {
-            properties = properties
-                .set_column_dictionary_enabled(field.name().as_str().into(), false)
-                .set_column_encoding(field.name().as_str().into(), Encoding::DELTA_BINARY_PACKED);
+/// Keeps the kind of an I/O error, such as a full disk.
+fn failed_at(path: &std::path::Path) -> impl FnOnce(ParquetError) -> Error {
+    move |error| match error {
+        ParquetError::External(cause) => {
+            Error::at(path)(cause.downcast().map_or_else(std::io::Error::other, |cause| *cause))
         }
+        other => Error::at(path)(other.into()),
     }
-    properties.build()
 }
 
 pub(crate) struct FileWriter {
     path: PathBuf,
-    writer: ArrowWriter<File>,
+    encoder: Encoder,
+    indexes: Vec<(&'static str, Entries)>,
     listing: DataFile,
 }
 
 impl FileWriter {
+    pub fn rows(&self) -> u64 {
+        self.listing.rows
+    }
+
     /// `sign` names the column that is negative in a reversal.
     pub fn write(&mut self, batch: &RecordBatch, sign: Option<&str>) -> Result<()> {
+        for (column, entries) in &mut self.indexes {
+            entries.add(&cast(&batch[*column], &DataType::Utf8View)?, self.listing.rows);
+        }
         self.observe(batch, sign)?;
-        let written =
-            self.writer.write(batch).and_then(|()| match self.writer.in_progress_size() > ROW_GROUP_BYTES {
-                true => self.writer.flush(),
-                false => Ok(()),
-            });
-        written.map_err(|error| Error::at(&self.path)(error.into()))
+        self.encoder.write(batch).map_err(failed_at(&self.path))
+    }
+
+    /// Appends all of a file with the same schema, without decoding it.
+    pub(super) fn copy(&mut self, file: &StoredFile) -> Result<()> {
+        for (column, entries) in &mut self.indexes {
+            entries.add_file(file, column, self.listing.rows)?;
+        }
+        let (listing, copied) = (&mut self.listing, &file.listing);
+        listing.rows += copied.rows;
+        listing.reversals += copied.reversals;
+        listing.untimed.extend(copied.untimed.iter().cloned());
+        for (column, range) in &copied.times {
+            widen(listing.times.entry(column.clone()).or_insert(*range), *range);
+        }
+        if let Some(range) = &copied.accounts {
+            widen(listing.accounts.get_or_insert_with(|| range.clone()), range.clone());
+        }
+        self.encoder.copy(&file.open()?).map_err(failed_at(&self.path))
     }
 
     /// Syncs the file and describes it for the manifest.
-    pub fn finish(mut self) -> Result<DataFile> {
-        let close = || -> std::io::Result<u64> {
-            let file = self.writer.into_inner()?;
-            file.sync_all()?;
-            Ok(file.metadata()?.len())
-        };
-        self.listing.bytes = close().map_err(Error::at(&self.path))?;
-        Ok(self.listing)
+    pub fn finish(self) -> Result<DataFile> {
+        let Self { path, encoder, indexes, mut listing } = self;
+        encoder.finish().map_err(failed_at(&path))?.finish(&mut listing).map_err(Error::at(&path))?;
+        let file = StoredFile { path, listing };
+        indexes.into_iter().try_for_each(|(column, entries)| entries.write(&file, column))?;
+        Ok(file.listing)
+    }
+
+    pub(super) fn discard(self) -> Result<()> {
+        std::fs::remove_file(&self.path).map_err(Error::at(&self.path))
     }
 
     fn observe(&mut self, batch: &RecordBatch, sign: Option<&str>) -> Result<()> {
@@ -96,6 +139,9 @@ impl FileWriter {
         for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
             match (field.name().as_str(), field.data_type()) {
                 (name, DataType::Timestamp(..)) => {
+                    if column.null_count() > 0 {
+                        listing.untimed.insert(name.to_owned());
+                    }
                     let times = cast(column, &DataType::Int64)?;
                     let times = times.as_primitive::<Int64Type>();
                     if let Some(range) = min(times).zip(max(times)) {

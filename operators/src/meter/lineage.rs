@@ -13,18 +13,21 @@ use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use weir_engine::events::kind;
-use weir_engine::groups::{Gathered, Grouper, KeyFilter};
+use weir_engine::groups::{Gathered, Grouper};
 use weir_engine::operator::{Operator, Plan, Task, assemble};
+use weir_engine::store::{Keys, Lookup};
 
 use super::columns::{KEY, PARTS, SUPERSEDED, get};
 
-const TRACE: &str = "trace_id";
+pub const TRACE: &str = "trace_id";
 pub const NEEDS: &[&str] = &[KEY, SUPERSEDED, "kind", TRACE, "span_id", "parent_span_id"];
 
 /// Passes new reports on, then adds a marker for each report that they show to be superseded.
-/// Its inputs are the new reports and, optionally, the earlier ones.
 #[derive(Serialize, Deserialize)]
-pub struct Supersede;
+pub struct Supersede {
+    /// The earlier reports, by trace.
+    pub earlier: Option<Lookup>,
+}
 
 impl Operator for Supersede {
     const NAME: &'static str = "SupersedeExec";
@@ -39,19 +42,18 @@ impl Operator for Supersede {
 
     fn execute(self: Arc<Self>, task: Task<'_>) -> Result<SendableRecordBatchStream> {
         let mut new = task.inputs[0].execute(0, Arc::clone(&task.context))?;
-        let previous = task.gathered(1)?;
         let mut traces = Grouper::new(new.schema(), TRACE, Arc::clone(&task.context))?;
-        let mut touched = previous.as_ref().map(|_| KeyFilter::default());
+        let mut touched = if self.earlier.is_some() { Keys::default() } else { Keys::everything() };
         Ok(task.spawn(|out| async move {
             while let Some(batch) = new.try_next().await? {
                 let ids = get(&batch, TRACE)?;
                 if ids.null_count() < ids.len() {
-                    touched.iter_mut().for_each(|keys| keys.add(ids));
+                    touched.add(ids);
                     traces.push(filter_record_batch(&batch, &is_not_null(ids)?)?)?;
                 }
                 out.emit(assemble(&out.schema, batch.num_rows(), |name| get(&batch, name).cloned())?).await;
             }
-            traces.extend(previous, touched.as_ref()).await?;
+            traces.extend(self.earlier.as_ref(), touched).await?;
             for part in traces.finish()? {
                 let part = part?;
                 for span in part.spans(8192) {
@@ -75,7 +77,7 @@ struct Reports<'a> {
     has_usage: Vec<bool>,
 }
 
-fn value(column: &StringViewArray, row: usize) -> Option<&str> {
+pub fn value(column: &StringViewArray, row: usize) -> Option<&str> {
     column.is_valid(row).then(|| column.value(row))
 }
 

@@ -17,9 +17,10 @@ use datafusion::execution::SendableRecordBatchStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use weir_engine::events::SUBSETS;
-use weir_engine::groups::{Gathered, Grouper, KeyFilter, filter, is_blank};
+use weir_engine::groups::{Gathered, Grouper, filter, is_blank};
 use weir_engine::ledger::CALLS;
 use weir_engine::operator::{Operator, Plan, Task, assemble};
+use weir_engine::store::{Keys, Lookup};
 
 use super::columns::{CONFLICT, KEY, PARTS, RANK, SUPERSEDED, get};
 
@@ -32,9 +33,11 @@ const ATTRIBUTION: &[&str] = &["event_time", "account", "project", "session_id",
 /// Only break ties. They come last, so a query that leaves them out gets the same other values.
 const PROVENANCE: &[&str] = &["source", "origin", "line", "dialect"];
 
-/// Its inputs are the new reports and, optionally, the earlier ones.
+/// Its input is the new reports.
 #[derive(Serialize, Deserialize)]
 pub struct Merge {
+    /// The earlier reports, by call. A call is merged from all of them or not at all.
+    pub earlier: Option<Lookup>,
     /// Whether to merge calls that have no new report too.
     pub every_call: bool,
     /// Whether to give a row with `calls` = 0 for a call whose reports are all superseded.
@@ -54,18 +57,16 @@ impl Operator for Merge {
 
     fn execute(self: Arc<Self>, task: Task<'_>) -> Result<SendableRecordBatchStream> {
         let mut new = task.inputs[0].execute(0, Arc::clone(&task.context))?;
-        let previous = task.gathered(1)?;
         let mut calls = Grouper::new(new.schema(), KEY, Arc::clone(&task.context))?;
-        let mut touched = (previous.is_some() && !self.every_call).then(KeyFilter::default);
+        let chooses = self.earlier.is_some() && !self.every_call;
+        let mut touched = if chooses { Keys::default() } else { Keys::everything() };
         let threads = task.context.session_config().target_partitions();
         Ok(task.spawn(|out| async move {
             while let Some(batch) = new.try_next().await? {
-                if let Some(touched) = &mut touched {
-                    touched.add(get(&batch, KEY)?);
-                }
+                touched.add(get(&batch, KEY)?);
                 calls.push(batch)?;
             }
-            calls.extend(previous, touched.as_ref()).await?;
+            calls.extend(self.earlier.as_ref(), touched).await?;
             for part in calls.finish()? {
                 let part = Arc::new(part?);
                 let lone =

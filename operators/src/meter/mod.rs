@@ -10,22 +10,22 @@ mod merge;
 mod price;
 mod revise;
 mod tables;
+mod unmatched;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::common::JoinType;
-use datafusion::logical_expr::{Expr, LogicalPlan, ident, lit};
+use datafusion::logical_expr::{ident, lit};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use weir_engine::config::OneOrMany;
-use weir_engine::events::kind;
 use weir_engine::operator::Codec;
-use weir_engine::pipeline::{Planner, Slot, frame};
+use weir_engine::pipeline::{Planner, frame};
 use weir_engine::{Edge, Finding, Output, Problem, Reference, Result, Step, View};
 
 pub use self::columns::usage_columns;
-use self::columns::{KEY, RANK, SUPERSEDED, ledger_schema, report_schema};
+use self::columns::{KEY, ledger_schema, report_schema};
+use self::lineage::TRACE;
 use self::tables::{LedgerTable, ReportTable};
 use crate::prices::{PriceBook, PricesConfig};
 
@@ -42,6 +42,7 @@ pub fn register_operators(codec: &mut Codec) {
     codec.register::<merge::Merge>();
     codec.register::<price::Price>();
     codec.register::<revise::Revise>();
+    codec.register::<unmatched::Unmatched>();
 }
 
 /// What a total over `usage` should be read with.
@@ -84,6 +85,7 @@ impl Meter {
             suffix: ".reports",
             private: true,
             absorbs_repeats: appends,
+            indexed: if appends { &[KEY, TRACE] } else { &[] },
             hidden_reads,
             ..Output::new(edge, plan)
         };
@@ -131,38 +133,12 @@ impl Step for Meter {
         let reads = [&table.new_reports, &table.previous_entries].into_iter().chain(&table.previous_reports);
         let hidden_reads = reads.cloned().collect();
         let plan = frame("ledger", Arc::new(table))?.build()?;
-        planner.add(Output { hidden_reads, findings: findings(), ..Output::new(Edge::Ledger, plan) })?;
+        let ledger = Output::new(Edge::Ledger, plan);
+        planner.add(Output { hidden_reads, findings: findings(), indexed: &[KEY], ..ledger })?;
 
         if self.input.0.len() > 1 {
-            let plan = unmatched(planner.read(&reports, View::Current)?)?;
-            let label = "reported only by a lower rank and without a global id, so listed but not billed";
-            let findings = vec![Finding { label, rows: lit(true), incomplete: false }];
-            planner.add(Output { suffix: "_unmatched", findings, ..Output::new(Edge::Replace, plan) })?;
+            unmatched::plan(planner, &reports, edge)?;
         }
         Ok(())
     }
-}
-
-/// Reports that were given no key, less links and the spans that a deeper one supersedes.
-fn unmatched(reports: Arc<Slot>) -> Result<LogicalPlan> {
-    let superseded = frame("superseded", Arc::clone(&reports) as _)?
-        .filter(ident(SUPERSEDED))?
-        .project([ident("trace_id").alias("trace"), ident("span_id").alias("span")])?;
-    let is_call = ident("kind").is_null().or(ident("kind").not_eq(lit(kind::LINK)));
-    let schema = report_schema();
-    let shown = schema
-        .fields()
-        .iter()
-        .map(|field| field.name())
-        .filter(|name| ![KEY, RANK, SUPERSEDED].contains(&name.as_str()));
-    let plan = frame("reports", reports)?
-        .filter(ident(KEY).is_null().and(is_call).and(Expr::Not(Box::new(ident(SUPERSEDED)))))?
-        .join(
-            superseded.build()?,
-            JoinType::LeftAnti,
-            (vec!["trace_id", "span_id"], vec!["trace", "span"]),
-            None,
-        )?
-        .project(shown.map(ident))?;
-    Ok(plan.build()?)
 }

@@ -10,18 +10,21 @@ use datafusion::common::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
-use weir_engine::groups::{Gathered, Grouper, KeyFilter};
+use weir_engine::groups::{Gathered, Grouper, filter};
 use weir_engine::ledger::{CALLS, ENTRY};
 use weir_engine::operator::{Operator, Plan, Task, assemble};
+use weir_engine::store::{Keys, Lookup};
 
 use super::columns::{KEY, get};
 
 /// A change in these alone is no reason to reverse an entry.
 const INCIDENTAL: &[&str] = &[ENTRY, "price_source", "source", "origin", "line", "dialect"];
 
-/// Its inputs are fresh entries, which have no number yet, and the standing ones.
+/// Its input is fresh entries, which have no number yet.
 #[derive(Serialize, Deserialize)]
 pub struct Revise {
+    /// The standing entries. They are found by the fresh ones' keys, so any call that was merged is revised.
+    pub standing: Lookup,
     /// Whether the fresh entries are all there should be, so that any other is reversed.
     pub every_call: bool,
 }
@@ -39,21 +42,18 @@ impl Operator for Revise {
 
     fn execute(self: Arc<Self>, task: Task<'_>) -> Result<SendableRecordBatchStream> {
         let mut fresh = task.inputs[0].execute(0, Arc::clone(&task.context))?;
-        let standing = task.gathered(1)?;
         let mut calls = Grouper::new(fresh.schema(), KEY, Arc::clone(&task.context))?;
-        let mut touched = (!self.every_call).then(KeyFilter::default);
+        let mut touched = if self.every_call { Keys::everything() } else { Keys::default() };
         Ok(task.spawn(|out| async move {
             while let Some(batch) = fresh.try_next().await? {
-                if let Some(touched) = &mut touched {
-                    touched.add(get(&batch, KEY)?);
-                }
+                touched.add(get(&batch, KEY)?);
                 calls.push(batch)?;
             }
-            calls.extend(standing, touched.as_ref()).await?;
+            calls.extend(Some(&self.standing), touched).await?;
             for part in calls.finish()? {
                 let part = part?;
                 for (batch, lone) in part.batches.iter().zip(part.lone_rows()) {
-                    out.emit(filter_record_batch(batch, &and(&lone, &is_fresh_entry(batch)?)?)?).await;
+                    out.emit(filter(batch, &and(&lone, &is_fresh_entry(batch)?)?)?).await;
                     if self.every_call {
                         let gone = and(&lone, &is_not_null(get(batch, ENTRY)?)?)?;
                         out.emit(reverse(&filter_record_batch(batch, &gone)?)?).await;

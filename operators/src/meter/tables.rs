@@ -14,9 +14,10 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use weir_engine::ledger::CALLS;
 use weir_engine::operator::{self, Plan};
 use weir_engine::pipeline::Slot;
+use weir_engine::store::Lookup;
 
-use super::columns::{CONFLICT, PARTS, ledger_schema, report_schema, subset};
-use super::lineage::{self, Supersede};
+use super::columns::{CONFLICT, KEY, PARTS, ledger_schema, report_schema, subset};
+use super::lineage::{self, Supersede, TRACE};
 use super::merge::{self, Merge};
 use super::price::Price;
 use super::revise::Revise;
@@ -26,21 +27,19 @@ fn has(schema: &SchemaRef, name: &str) -> bool {
     schema.column_with_name(name).is_some()
 }
 
-/// Scans `new`, and `previous` unless it is empty, for the columns that `keep` accepts.
-async fn scan_reports(
+/// A scan of `new`, and a lookup by `key` in `previous`, for the columns that `keep` accepts.
+async fn read_reports(
     state: &dyn Session,
-    new: &Arc<Slot>,
+    new: &Slot,
     previous: Option<&Arc<Slot>>,
+    key: &str,
     keep: impl Fn(&str) -> bool,
-) -> Result<Vec<Plan>> {
+) -> Result<(Plan, Option<Lookup>)> {
     let schema = report_schema();
     let columns: Vec<usize> =
         (0..schema.fields().len()).filter(|index| keep(schema.field(*index).name())).collect();
-    let mut scans = vec![new.scan(state, Some(&columns), &[], None).await?];
-    if let Some(previous) = previous.filter(|previous| !previous.is_empty()) {
-        scans.push(previous.scan(state, Some(&columns), &[], None).await?);
-    }
-    Ok(scans)
+    let earlier = previous.map(|previous| previous.lookup(Some(&columns), key)).transpose()?.flatten();
+    Ok((new.scan(state, Some(&columns), &[], None).await?, earlier))
 }
 
 /// This epoch's reports, and markers for those that they supersede.
@@ -70,8 +69,8 @@ impl TableProvider for ReportTable {
         let wanted = project_schema(&self.schema(), projection)?;
         let needed =
             |name: &str| has(&wanted, name) || lineage::NEEDS.contains(&name) || PARTS.contains(&name);
-        let inputs = scan_reports(state, &self.new, self.previous.as_ref(), needed).await?;
-        Ok(operator::plan(Supersede, wanted, inputs))
+        let (new, earlier) = read_reports(state, &self.new, self.previous.as_ref(), TRACE, needed).await?;
+        Ok(operator::plan(Supersede { earlier }, wanted, vec![new]))
     }
 }
 
@@ -110,16 +109,18 @@ impl TableProvider for LedgerTable {
         _: Option<usize>,
     ) -> Result<Plan> {
         let (wanted, every_call) = (project_schema(&self.schema(), projection)?, self.every_call);
-        let revises = !self.previous_entries.is_empty();
+        let standing = self.previous_entries.lookup(None, KEY)?;
+        let revises = standing.is_some();
         let entries = if revises { self.schema() } else { Arc::clone(&wanted) };
         let used = |name: &str| has(&entries, name) || INPUTS.contains(&name);
 
         let needed = |name: &str| used(name) || merge::NEEDS.contains(&name);
-        let reports = scan_reports(state, &self.new_reports, self.previous_reports.as_ref(), needed).await?;
+        let (new, earlier) =
+            read_reports(state, &self.new_reports, self.previous_reports.as_ref(), KEY, needed).await?;
         let merged = subset(&self.schema(), |name| {
             used(name) && (has(&report_schema(), name) || [CALLS, CONFLICT].contains(&name))
         });
-        let calls = operator::plan(Merge { every_call, tombstones: revises }, merged, reports);
+        let calls = operator::plan(Merge { earlier, every_call, tombstones: revises }, merged, vec![new]);
 
         let price = Price {
             prices: self.prices.clone(),
@@ -127,11 +128,8 @@ impl TableProvider for LedgerTable {
             book: Some(Arc::clone(&self.book)),
         };
         let fresh = operator::plan(price, Arc::clone(&entries), vec![calls]);
-        if !revises {
-            return Ok(fresh);
-        }
-        let standing = self.previous_entries.scan(state, None, &[], None).await?;
-        let changes = operator::plan(Revise { every_call }, Arc::clone(&entries), vec![fresh, standing]);
+        let Some(standing) = standing else { return Ok(fresh) };
+        let changes = operator::plan(Revise { standing, every_call }, Arc::clone(&entries), vec![fresh]);
         let columns =
             wanted.fields().iter().map(|field| Ok((col(field.name(), &entries)?, field.name().clone())));
         Ok(Arc::new(ProjectionExec::try_new(columns.collect::<Result<Vec<_>>>()?, changes)?))
