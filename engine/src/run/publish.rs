@@ -203,7 +203,8 @@ impl Publisher {
     async fn deliver(&self) -> Result<bool> {
         let Some((state, _pin)) = self.owner.folder.pin_latest()? else { return Ok(false) };
         let Some(history) = self.history(&state) else { return Ok(false) };
-        let (progress, published) = (*lock(&self.progress), self.published(history));
+        let progress = *lock(&self.progress);
+        let published = self.published(history);
         let mut files: Vec<DataFile> =
             history.files.iter().filter(|file| Some(file.epoch) > published).cloned().collect();
         if published.is_some() && files.is_empty() {
