@@ -167,7 +167,7 @@ pub const LINEAGE: &[Column] = &[
 ];
 
 #[rustfmt::skip]
-const CONTENT: &[Column] = &[
+pub const CONTENT: &[Column] = &[
     column("messages", Text, "The request's messages, as JSON."),
     column("tools", Text, "The request's tool definitions, as JSON."),
     column("response", Text, "The response, as JSON."),

@@ -107,6 +107,8 @@ pub struct Output {
     pub plan: LogicalPlan,
     /// Tables that the plan reads from inside a provider, where the planner cannot see them.
     pub hidden_reads: Vec<Arc<Slot>>,
+    /// The same, as plans that are never run, so that only the columns which they read are kept.
+    pub hidden_plans: Vec<LogicalPlan>,
     /// Rows that arrive again do no harm here, as long as they have ids.
     pub absorbs_repeats: bool,
     /// Only the step itself may read it.
@@ -126,6 +128,7 @@ impl Output {
             edge,
             plan,
             hidden_reads,
+            hidden_plans: Vec::new(),
             absorbs_repeats: false,
             private: false,
             findings,

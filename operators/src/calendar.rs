@@ -95,6 +95,28 @@ pub fn first_instant(zone: Tz, local: i64) -> Option<i64> {
 }
 
 impl Period {
+    /// How many times `part` goes into this period, if it does so exactly.
+    pub fn multiple_of(self, part: Self) -> Option<usize> {
+        let (whole, part) = match (self, part) {
+            (Self::Months(whole), Self::Months(part)) => (whole.into(), part.into()),
+            (Self::Clock { length: whole, .. }, Self::Clock { length: part, .. }) => (whole, part),
+            _ => return None,
+        };
+        (whole % part == 0).then_some((whole / part) as usize)
+    }
+
+    /// The last `count` starts of periods up to `instant`, and then the first `count` after it.
+    pub fn edges_around(self, zone: Tz, instant: i64, count: usize) -> Option<Vec<i64>> {
+        let own = self.window(zone, instant)?;
+        let mut edges = vec![own.start; count];
+        edges.resize(2 * count, own.end);
+        for step in 1..count {
+            edges[count - 1 - step] = self.window(zone, edges[count - step] - 1)?.start;
+            edges[count + step] = self.window(zone, edges[count + step - 1])?.end;
+        }
+        Some(edges)
+    }
+
     fn window(self, zone: Tz, instant: i64) -> Option<Window> {
         let offset = offset(zone, instant)?;
         let mut local = instant + offset;

@@ -1,9 +1,13 @@
 //! What happens to rows: the steps, and the prices that the meter applies.
 
 pub mod calendar;
+pub mod dedupe;
+pub mod join;
 pub mod meter;
 pub mod prices;
 pub mod sql;
+mod stateful;
+mod watermark;
 pub mod window;
 
 use weir_engine::Registry;
@@ -12,6 +16,9 @@ pub fn register(registry: &mut Registry) {
     registry.step::<meter::Meter>();
     registry.step::<sql::Sql>();
     registry.step::<window::Window>();
+    registry.step::<dedupe::Dedupe>();
+    registry.step::<join::Join>();
+    registry.codec.register::<dedupe::Firsts>();
     registry.section::<prices::PricesConfig>("prices");
     for bound in [calendar::Bound::Start, calendar::Bound::End, calendar::Bound::Date] {
         registry.function(bound.function());

@@ -45,6 +45,11 @@ impl Planner<'_> {
         Ok(self.table(table)?.edge())
     }
 
+    /// The columns that identify a row of an updated input.
+    pub fn key(&self, table: &str) -> Result<Vec<String>> {
+        Ok(self.table(table)?.output().map(|output| output.key.clone()).unwrap_or_default())
+    }
+
     pub fn read(&mut self, name: &str, view: View) -> Result<Arc<Slot>> {
         let table = self.table(name)?;
         let schema = match (table.edge(), view) {

@@ -75,6 +75,13 @@ impl Run {
         self.tally.keep_rejects(Some(Arc::new(move |batch| log.add(batch))));
         let before = self.tally.totals().sources;
 
+        // A step judges its rows by its clock's past before that clock is computed.
+        for name in self.layout.0.keys().filter(|name| name.ends_with(crate::clock::SUFFIX)) {
+            let fits =
+                |past: &&History| past.fingerprint.as_ref() == Some(&self.graph.tables[name].fingerprint);
+            let files = next.histories.get(name).filter(fits).map_or(&[][..], |past| &past.files);
+            self.bind(name, View::Previous, files, Rows::Raw);
+        }
         for name in self.layout.0.keys() {
             if !(matches!(input, Input::Stored) && self.present_as_new(name, &next)) {
                 passing.extend(
@@ -158,8 +165,7 @@ impl Run {
         history.columns = used.columns.iter().copied().collect();
         let bind = |view, files: &[DataFile], rows| self.bind(name, view, files, rows);
         // A replaced table's past is what it held before.
-        let past = self
-            .state
+        let past = next
             .histories
             .get(name)
             .filter(|past| past.fingerprint == history.fingerprint && table.edge() == Edge::Replace);

@@ -55,20 +55,22 @@ impl Layout {
             }
             let mut reads: Vec<_> =
                 output.hidden_reads.iter().map(|slot| (std::sync::Arc::clone(slot), None)).collect();
-            state.optimize(&output.plan)?.apply_with_subqueries(|node| {
-                if let LogicalPlan::TableScan(scan) = node {
-                    reads.extend(Slot::behind(scan).map(|slot| (slot, scan.projection.clone())));
-                }
-                Ok(TreeNodeRecursion::Continue)
-            })?;
+            for plan in output.hidden_plans.iter().chain([&output.plan]) {
+                state.optimize(plan)?.apply_with_subqueries(|node| {
+                    if let LogicalPlan::TableScan(scan) = node {
+                        reads.extend(Slot::behind(scan).map(|slot| (slot, scan.projection.clone())));
+                    }
+                    Ok(TreeNodeRecursion::Continue)
+                })?;
+            }
             for (slot, columns) in reads {
                 let edge = graph.tables.get(&slot.table).map(|table| table.edge());
                 let input = uses.entry(slot.table.clone()).or_default();
                 input.looked_back_at |= slot.view == View::Previous
                     || (slot.view == View::Current && edge != Some(Edge::Replace));
                 input.kept |= input.looked_back_at;
-                if slot.view == View::Current && edge != Some(Edge::Replace) && table.edge() == Edge::Replace
-                {
+                let is_recomputed = table.edge() == Edge::Replace && !name.ends_with(crate::clock::SUFFIX);
+                if slot.view == View::Current && edge != Some(Edge::Replace) && is_recomputed {
                     input.read_whole_by.insert(table.component.clone());
                 }
                 input.scans += 1;
@@ -138,7 +140,10 @@ impl Layout {
 
     /// The kept tables that would hold a row twice if `source` gave it twice.
     pub fn repeating<'a>(&'a self, graph: &Graph, source: &'a str) -> Vec<&'a str> {
-        let appends = |name: &&str| self.0[*name].kept && graph.tables[*name].edge() == Edge::Append;
+        let appends = |name: &&str| {
+            let grows = matches!(graph.tables[*name].edge(), Edge::Append | Edge::Update);
+            self.0[*name].kept && (grows || name.ends_with(crate::clock::SUFFIX))
+        };
         let reached = self.downstream(source, |name| absorbs(graph, name));
         reached.into_iter().filter(appends).filter(|name| !absorbs(graph, name)).collect()
     }
