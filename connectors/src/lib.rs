@@ -3,8 +3,12 @@
 pub mod dialects;
 pub mod file;
 mod file_sink;
+mod http;
+mod http_sink;
 mod json;
 pub mod messages;
+mod otlp;
+mod push;
 pub mod time;
 
 use std::sync::Arc;
@@ -14,7 +18,11 @@ use weir_engine::Registry;
 
 pub fn register(registry: &mut Registry) {
     registry.source::<file::FileSource>();
+    registry.source::<http::HttpSource>();
+    registry.source::<otlp::OtlpSource>();
     registry.sink::<FileSink>();
+    registry.sink::<http_sink::HttpSink>();
+    registry.connection::<http_sink::HttpConnection>();
     for (name, function) in file::table_functions() {
         registry.file_function(name, move |_| Arc::clone(&function));
     }

@@ -9,6 +9,7 @@ pub mod money;
 pub mod operator;
 pub mod output;
 pub mod pipeline;
+pub mod push_log;
 pub mod reference;
 mod registry;
 pub mod run;

@@ -121,6 +121,7 @@ pub fn columns(table: &str, columns: &[Column]) -> String {
             Type::Text => "text",
             Type::Integer => "integer",
             Type::Decimal => "decimal",
+            Type::Float => "float",
             Type::Time => "time",
             Type::Boolean => "boolean",
             Type::Tags => "map",

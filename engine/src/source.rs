@@ -43,6 +43,9 @@ pub trait Source: Send + Sync {
         Ok(())
     }
 
+    /// Every source of the run is open, so those that share an address can start to answer.
+    fn ready(&self) {}
+
     /// The next epoch's input, or `None` when nothing is new. It does not wait for input, and is
     /// called several times a second while followed, so finding nothing must cost almost nothing.
     /// After an [`crate::Error::Unavailable`] it is called again with the same position.

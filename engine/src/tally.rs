@@ -84,6 +84,7 @@ pub(crate) type Keeper = Arc<dyn Fn(&[Reject]) -> Result<()> + Send + Sync>;
 pub struct Tally {
     totals: Mutex<Totals>,
     keeper: Mutex<Option<Keeper>>,
+    watchers: Mutex<BTreeMap<String, Keeper>>,
 }
 
 impl Tally {
@@ -99,7 +100,8 @@ impl Tally {
     /// Adds `counts`, whose `rejected` is the number of `rejects`.
     pub fn report(&self, source: &str, counts: &Counts, rejects: Vec<Reject>) -> Result<()> {
         let keeper = lock(&self.keeper).clone();
-        if let Some(keep) = keeper.filter(|_| !rejects.is_empty()) {
+        let watcher = lock(&self.watchers).get(source).cloned();
+        for keep in watcher.into_iter().chain(keeper).filter(|_| !rejects.is_empty()) {
             keep(&rejects)?;
         }
         let mut totals = lock(&self.totals);
@@ -125,6 +127,11 @@ impl Tally {
     /// Returns the totals so far and starts again.
     pub fn take(&self) -> Totals {
         std::mem::take(&mut lock(&self.totals))
+    }
+
+    /// Shows `source`'s rejects to `watcher` before they are kept, in place of any earlier watcher.
+    pub fn watch_rejects(&self, source: &str, watcher: Keeper) {
+        lock(&self.watchers).insert(source.to_owned(), watcher);
     }
 
     /// Sends every reject to `keeper` from now on.

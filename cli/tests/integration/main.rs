@@ -7,6 +7,7 @@ mod commands;
 mod conformance;
 mod plans;
 mod properties;
+mod push;
 mod reference;
 mod runs;
 mod state;

@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{Decimal128Type, Field, Int64Type, Schema, SchemaRef, TimestampMicrosecondType};
+use arrow::datatypes::{
+    Decimal128Type, Field, Float64Type, Int64Type, Schema, SchemaRef, TimestampMicrosecondType,
+};
 use weir_engine::events::{EventTable, SUBSETS};
 use weir_engine::{Error, Result};
 
 use super::Place;
 use super::columns::{Maps, Texts, Values, Zeros};
-use super::rows::{Call, Labels, Tags, ToolOutput, UsageEvent};
-use super::tools;
+use super::rows::{Call, Cell, Labels, Tags, Telemetry, ToolOutput, UsageEvent};
+use super::{telemetry, tools};
 use crate::json::{Json, Kind};
 
 enum Builder<'a> {
@@ -18,6 +20,7 @@ enum Builder<'a> {
     Integer(&'a mut Values<i64>),
     Time(&'a mut Values<i64>),
     Decimal(&'a mut Values<i128>),
+    Float(&'a mut Values<f64>),
     Boolean(&'a mut Values<u8>),
     Tags(&'a mut Maps),
 }
@@ -42,16 +45,18 @@ macro_rules! columns {
 columns! {
     Text(Texts): call_id id_scope account project session_id provider model service_tier region dialect
         kind trace_id span_id parent_span_id messages tools response tool_call_id tool arguments output
-        event_id event_source meter origin;
+        event_id event_source meter origin trace_state name status status_message events links severity body
+        description unit temporality distribution exemplars service scope_name scope_version;
     Integer(Values<i64>): latency_ms input_tokens cache_read_tokens cache_write_tokens output_tokens
         total_tokens reasoning_tokens cache_write_1h_tokens cache_write_12h_tokens input_audio_tokens
         input_image_tokens input_video_tokens cache_read_audio_tokens cache_read_image_tokens
         output_audio_tokens output_image_tokens output_video_tokens web_searches file_searches
-        context_tokens precedence line stream position part;
-    Time(Values<i64>): event_time;
+        context_tokens precedence line stream position part duration_ns severity_number integer_value count;
+    Time(Values<i64>): event_time end_time observed_time start_time;
     Decimal(Values<i128>): stated_cost quantity;
-    Boolean(Values<u8>): is_error;
-    Tags(Maps): tags;
+    Float(Values<f64>): value sum min max;
+    Boolean(Values<u8>): is_error is_monotonic;
+    Tags(Maps): tags attributes resource;
 }
 
 pub struct Batch {
@@ -86,6 +91,7 @@ impl Batch {
                 Some(Builder::Text(column)) => column.views.wanted = true,
                 Some(Builder::Integer(column) | Builder::Time(column)) => column.wanted = true,
                 Some(Builder::Decimal(column)) => column.wanted = true,
+                Some(Builder::Float(column)) => column.wanted = true,
                 Some(Builder::Boolean(column)) => column.wanted = true,
                 Some(Builder::Tags(column)) => column.sizes.wanted = true,
                 None => {}
@@ -160,6 +166,34 @@ impl Batch {
         self.end_row(&event.labels, place, part);
     }
 
+    pub fn telemetry(&mut self, row: &Telemetry, place: &Place, part: usize) {
+        let index = self.rows;
+        for (name, cell) in row.cells {
+            match (self.columns.named(name), cell) {
+                (Some(Builder::Text(column)), Cell::Text(Some(text))) => column.set(index, text),
+                (Some(Builder::Integer(column) | Builder::Time(column)), Cell::Integer(Some(value))) => {
+                    column.set(index, *value)
+                }
+                (Some(Builder::Float(column)), Cell::Float(Some(value))) => column.set(index, *value),
+                (Some(Builder::Boolean(column)), Cell::Boolean(Some(value))) => {
+                    column.set(index, (*value).into())
+                }
+                (column, _) => debug_assert!(column.is_some(), "{name}"),
+            }
+        }
+        fill!(self, texts: service = row.service.filled(), scope_name = row.scope[0].filled(), scope_version = row.scope[1].filled());
+        let maps =
+            [(&mut self.columns.attributes, row.attributes), (&mut self.columns.resource, row.resource)];
+        for (map, pairs) in maps.into_iter().filter(|(map, pairs)| map.sizes.wanted && !pairs.is_empty()) {
+            let mut size = 0;
+            for (key, value) in pairs {
+                map.insert(&mut size, key, telemetry::plain_text(*value).as_deref());
+            }
+            map.sizes.set(index, size);
+        }
+        self.end_row(&row.labels, place, part);
+    }
+
     fn end_row(&mut self, labels: &Labels, place: &Place, part: usize) {
         fill!(self, texts:
             account = labels.account.filled(),
@@ -229,6 +263,7 @@ impl Batch {
             Some(Builder::Decimal(column)) => {
                 Arc::new(column.array::<Decimal128Type>(rows, false, zeros).with_data_type(holds))
             }
+            Some(Builder::Float(column)) => Arc::new(column.array::<Float64Type>(rows, false, zeros)),
             Some(Builder::Boolean(column)) => column.booleans(rows, zeros),
             Some(Builder::Tags(column)) => column.array(rows, &holds, zeros)?,
             None => return Err(Error::Internal(format!("no dialect fills the column {}", field.name()))),

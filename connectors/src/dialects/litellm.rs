@@ -48,7 +48,7 @@ pub fn decode(log: &Record, rows: &mut Rows) -> Result<Outcome, Fault> {
     match rows.settings.table {
         EventTable::ModelCalls => {}
         EventTable::ToolOutputs => return Ok(tools::from_request(log.whole, labels, DIALECT, rows)),
-        EventTable::UsageEvents => return Ok(rows.outcome()),
+        _ => return Ok(rows.outcome()),
     }
     if cache_hit.boolean() == Some(true) {
         return Ok(Outcome::Skipped("answered from the gateway's cache"));

@@ -17,6 +17,7 @@ mod panday;
 mod record;
 mod rows;
 mod stream;
+mod telemetry;
 #[cfg(test)]
 mod tests;
 mod tokens;
@@ -37,6 +38,7 @@ pub use self::names::id_scope;
 use self::record::{Record, mark};
 use self::rows::{Rows, Settings};
 use self::stream::{Event, Stream};
+pub use self::telemetry::Signal;
 pub use crate::json::MAX_DEPTH;
 use crate::time::{TimeParser, TimeRules};
 
@@ -223,7 +225,9 @@ fn decode(text: &str, context: &mut Context, rows: &mut Rows) -> Result<Outcome,
     check_size(text)?;
     let (mut outer, mut inner) = (Record::default(), Record::default());
     outer.parse(text, Some(&mut inner))?;
-    if outer.has(mark::CLOUD_EVENT) {
+    if let Some(signal) = Signal::of(rows.settings.table) {
+        telemetry::decode(signal, outer.whole, rows)
+    } else if outer.has(mark::CLOUD_EVENT) {
         cloud_events::decode(&outer, rows)
     } else if claude_code::recognises(&outer) {
         claude_code::decode(&outer, &inner, context, rows)

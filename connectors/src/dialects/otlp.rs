@@ -6,22 +6,52 @@ use base64::Engine;
 use weir_engine::events::{EventTable, id_scope, kind};
 
 use super::rows::{Call, Labels, Rows, Tags, ToolOutput, precedence};
+use super::telemetry::{Signal, check_item};
 use super::tokens::{Tokens, Writer};
 use super::usage::{Count, Usage};
 use super::{Fault, Outcome, names};
 use crate::json::Json;
 
-struct Attributes<'a>(Vec<(Cow<'a, str>, Json<'a>)>);
+pub struct Attributes<'a>(pub Vec<(Cow<'a, str>, Json<'a>)>);
 
 impl<'a> Attributes<'a> {
-    fn of(list: Json<'a>) -> Self {
+    pub fn of(list: Json<'a>) -> Self {
         let attribute = |item: Json<'a>| {
             let [key, typed] = item.fields(["key", "value"]);
-            let mut value = Json::NULL;
-            typed.each_member(|_, inner| value = inner);
-            (key.text(), value)
+            (key.text(), Self::untag(typed))
         };
         Self(list.items().into_iter().map(attribute).collect())
+    }
+
+    /// What is inside `{"stringValue": …}` and its like.
+    pub fn untag(typed: Json<'a>) -> Json<'a> {
+        let mut value = Json::NULL;
+        typed.each_member(|_, inner| value = inner);
+        value
+    }
+
+    /// The service, then the user.
+    pub fn tags(&self, resource: &Self) -> [(&'static str, Json<'a>); 2] {
+        let either = |keys: &[&str]| self.first(keys).or(resource.first(keys));
+        [("service", either(&["service.name"])), ("user", either(&["user.id", "enduser.id"]))]
+    }
+
+    pub fn labels(&self, resource: &Self, time: Option<i64>, pairs: &'a [(&'a str, Json<'a>)]) -> Labels<'a> {
+        let either = |keys: &[&str]| self.first(keys).or(resource.first(keys));
+        Labels {
+            time,
+            account: either(&[
+                "account.id",
+                "tenant.id",
+                "customer.id",
+                "organization.id",
+                "user.id",
+                "enduser.id",
+            ]),
+            project: either(&["openinference.project.name", "project.name"]),
+            session: either(&["gen_ai.conversation.id", "session.id"]),
+            tags: Tags { written: Json::NULL, pairs },
+        }
     }
 
     /// The value of the first of `keys` that is set.
@@ -73,16 +103,9 @@ impl<'a> Attributes<'a> {
 
 /// `None` if the record is not an export of spans after all.
 pub fn decode(export: Json, rows: &mut Rows) -> Option<Result<Outcome, Fault>> {
-    let any = |found: [Json<'_>; 3]| found.iter().position(|value| !value.is_null()).unwrap_or(0);
-    let lists = export.fields(["resourceSpans", "resource_spans", "batches"]);
-    let mut groups = Vec::new();
-    for group in lists[any(lists)].items() {
-        let [resource, camel, snake, old] =
-            group.fields(["resource", "scopeSpans", "scope_spans", "instrumentationLibrarySpans"]);
-        let spans: Vec<Json> =
-            camel.or(snake).or(old).items().iter().flat_map(|scope| scope.get("spans").items()).collect();
-        groups.push((Attributes::of(resource.get("attributes")), spans));
-    }
+    let groups = Signal::Traces.groups(export)?.into_iter();
+    let groups: Vec<_> =
+        groups.map(|group| (Attributes::of(group.resource.get("attributes")), group.items.items())).collect();
     if groups.iter().all(|(_, spans)| spans.is_empty()) {
         return None;
     }
@@ -93,7 +116,7 @@ pub fn decode(export: Json, rows: &mut Rows) -> Option<Result<Outcome, Fault>> {
 }
 
 /// OTLP JSON writes ids in hex; a generic protobuf printer writes them in base64.
-fn hex_id(id: Json, bytes: usize) -> Option<String> {
+pub fn hex_id(id: Json, bytes: usize) -> Option<String> {
     let id = id.filled()?;
     let hex = match base64::engine::general_purpose::STANDARD.decode(&*id) {
         Ok(raw) if raw.len() == bytes && id.ends_with('=') => {
@@ -105,6 +128,7 @@ fn hex_id(id: Json, bytes: usize) -> Option<String> {
 }
 
 fn decode_span(span: Json, resource: &Attributes, rows: &mut Rows) -> Result<(), Fault> {
+    check_item(span)?;
     #[rustfmt::skip]
     let [attributes, status, spellings @ ..] = span.fields([
         "attributes", "status", "traceId", "trace_id", "spanId", "span_id", "parentSpanId", "parent_span_id",
@@ -115,24 +139,9 @@ fn decode_span(span: Json, resource: &Attributes, rows: &mut Rows) -> Result<(),
     let (trace, own, parent) = (hex_id(trace, 16), hex_id(own, 8), hex_id(parent, 8));
     let span_key = trace.as_ref().zip(own.as_ref()).map(|(trace, own)| format!("{trace}:{own}"));
     let attributes = Attributes::of(attributes);
-    let either = |keys: &[&str]| attributes.first(keys).or(resource.first(keys));
-    let pairs = [("service", either(&["service.name"])), ("user", either(&["user.id", "enduser.id"]))];
-    let labels = |rows: &Rows, time: Json| {
-        Ok::<_, Fault>(Labels {
-            time: rows.time(time)?,
-            account: either(&[
-                "account.id",
-                "tenant.id",
-                "customer.id",
-                "organization.id",
-                "user.id",
-                "enduser.id",
-            ]),
-            project: either(&["openinference.project.name", "project.name"]),
-            session: either(&["gen_ai.conversation.id", "session.id"]),
-            tags: Tags { written: Json::NULL, pairs: &pairs },
-        })
-    };
+    let pairs = attributes.tags(resource);
+    let labels =
+        |rows: &Rows, time: Json| rows.time(time).map(|time| attributes.labels(resource, time, &pairs));
     let open_kind = attributes.first(&["openinference.span.kind"]);
     let dialect = if open_kind.is_null() { "otel_genai" } else { "openinference" };
 

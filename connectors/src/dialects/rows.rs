@@ -86,6 +86,24 @@ pub struct UsageEvent<'a> {
     pub quantity: i128,
 }
 
+/// A value for one of the telemetry tables' own columns. A time is an integer.
+pub enum Cell<'a> {
+    Text(Name<'a>),
+    Integer(Option<i64>),
+    Float(Option<f64>),
+    Boolean(Option<bool>),
+}
+
+pub struct Telemetry<'a> {
+    pub labels: Labels<'a>,
+    pub service: Json<'a>,
+    /// Its name and its version.
+    pub scope: [Json<'a>; 2],
+    pub attributes: &'a [(Cow<'a, str>, Json<'a>)],
+    pub resource: &'a [(Cow<'a, str>, Json<'a>)],
+    pub cells: &'a [(&'a str, Cell<'a>)],
+}
+
 pub struct Settings {
     pub table: EventTable,
     pub provider: Option<String>,
@@ -122,6 +140,10 @@ impl<'a> Rows<'a> {
         self.add(|batch, place, part| batch.usage_event(event, place, part));
     }
 
+    pub fn telemetry(&mut self, row: &Telemetry) {
+        self.add(|batch, place, part| batch.telemetry(row, place, part));
+    }
+
     fn add(&mut self, write: impl FnOnce(&mut Batch, &Place, usize)) {
         if let Some(batch) = &mut self.batch {
             write(batch, self.place, self.added);
@@ -135,6 +157,9 @@ impl<'a> Rows<'a> {
             (0, EventTable::ModelCalls) => Outcome::Skipped("not a model call"),
             (0, EventTable::ToolOutputs) => Outcome::Skipped("not a tool output"),
             (0, EventTable::UsageEvents) => Outcome::Skipped("not a usage event"),
+            (0, EventTable::Spans) => Outcome::Skipped("not a span"),
+            (0, EventTable::Logs) => Outcome::Skipped("not a log record"),
+            (0, EventTable::Metrics) => Outcome::Skipped("not a metric point"),
             (added, _) => Outcome::Rows(added),
         }
     }

@@ -199,6 +199,7 @@ impl Run {
                 .open(Opening { owner: &owner, folder: &folder, position, following: self.graph.following })
                 .await?;
         }
+        self.sources().for_each(|(_, source)| source.ready());
         self.publishers = Publishers::start(self)?;
         Ok(scratch)
     }

@@ -258,7 +258,7 @@ fn create_private(path: &Path) -> Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(Error::at(path))
 }
 
-fn write_durably(path: &Path, bytes: &[u8], overwrite: bool) -> Result<()> {
+pub(crate) fn write_durably(path: &Path, bytes: &[u8], overwrite: bool) -> Result<()> {
     let folder = path.parent().unwrap_or(Path::new("."));
     let write = || -> io::Result<()> {
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
@@ -271,7 +271,7 @@ fn write_durably(path: &Path, bytes: &[u8], overwrite: bool) -> Result<()> {
     sync_folder(folder)
 }
 
-fn sync_folder(path: &Path) -> Result<()> {
+pub(crate) fn sync_folder(path: &Path) -> Result<()> {
     File::open(path).and_then(|folder| folder.sync_all()).map_err(Error::at(path))
 }
 

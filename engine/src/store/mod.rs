@@ -25,7 +25,7 @@ use arrow::datatypes::{DataType, Field, Fields, IntervalUnit, Schema, SchemaRef}
 
 pub(crate) use file::check_files;
 pub use folder::Store;
-pub(crate) use folder::{Folder, Owner, Progress, fail_point};
+pub(crate) use folder::{Folder, Owner, Progress, fail_point, sync_folder, write_durably};
 pub use keys::Keys;
 pub use lookup::{Find, Lookup};
 pub use manifest::{Count, Manifest};

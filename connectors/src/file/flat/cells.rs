@@ -80,6 +80,7 @@ impl Kind {
             Type::Text => Self::Text,
             Type::Integer => Self::Count,
             Type::Decimal => Self::Money,
+            Type::Float => Self::Float,
             Type::Time => Self::Time,
             Type::Boolean => Self::Boolean,
             Type::Tags => Self::Tags,

@@ -151,6 +151,8 @@ impl Mapping {
             EventTable::ModelCalls => &["model", "input_tokens", "output_tokens"],
             EventTable::ToolOutputs => &["output"],
             EventTable::UsageEvents => &["meter", "quantity"],
+            EventTable::Spans | EventTable::Metrics => &["name"],
+            EventTable::Logs => &["body"],
         };
         if let Some(missing) = needed.iter().find(|name| !has(name)) {
             return Err(format!("the table has no column for `{missing}`; give its source under `columns`"));
@@ -228,7 +230,8 @@ impl Mapper {
                 events.add_up(faults);
             }
             Some(EventTable::UsageEvents) => events.require(&["meter", "quantity"], faults),
-            Some(EventTable::ToolOutputs) | None => {}
+            Some(EventTable::ToolOutputs | EventTable::Spans | EventTable::Logs | EventTable::Metrics)
+            | None => {}
         }
         Ok(events.columns)
     }

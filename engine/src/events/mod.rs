@@ -1,11 +1,14 @@
 //! The event tables. Each column's description here is its entry in the manual.
 
+mod telemetry;
+
 use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use self::telemetry::{EMITTER, LOG, METRIC_POINT, SPAN};
 use crate::money::MONEY;
 
 /// The largest count one report may state. Nine million such calls still sum within 64 bits.
@@ -17,16 +20,23 @@ pub enum EventTable {
     ModelCalls,
     ToolOutputs,
     UsageEvents,
+    Spans,
+    Logs,
+    Metrics,
 }
 
 impl EventTable {
-    pub const ALL: [Self; 3] = [Self::ModelCalls, Self::ToolOutputs, Self::UsageEvents];
+    pub const ALL: [Self; 6] =
+        [Self::ModelCalls, Self::ToolOutputs, Self::UsageEvents, Self::Spans, Self::Logs, Self::Metrics];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::ModelCalls => "model_calls",
             Self::ToolOutputs => "tool_outputs",
             Self::UsageEvents => "usage_events",
+            Self::Spans => "spans",
+            Self::Logs => "logs",
+            Self::Metrics => "metrics",
         }
     }
 
@@ -36,11 +46,14 @@ impl EventTable {
             Self::ModelCalls => [CALL, BUCKETS, SUBSETS, REPORT, LINEAGE, CONTENT, ORIGIN].concat(),
             Self::ToolOutputs => [TOOL_OUTPUT, ORIGIN].concat(),
             Self::UsageEvents => [USAGE_EVENT, ORIGIN].concat(),
+            Self::Spans => [SPAN, EMITTER, ORIGIN].concat(),
+            Self::Logs => [LOG, EMITTER, ORIGIN].concat(),
+            Self::Metrics => [METRIC_POINT, EMITTER, ORIGIN].concat(),
         }
     }
 
     pub fn schema(self) -> SchemaRef {
-        static SCHEMAS: LazyLock<[SchemaRef; 3]> =
+        static SCHEMAS: LazyLock<[SchemaRef; 6]> =
             LazyLock::new(|| EventTable::ALL.map(|table| schema_of(&table.columns())));
         Arc::clone(&SCHEMAS[self as usize])
     }
@@ -65,6 +78,7 @@ pub enum Type {
     Text,
     Integer,
     Decimal,
+    Float,
     Time,
     Boolean,
     Tags,
@@ -76,6 +90,7 @@ impl Type {
             Self::Text => DataType::Utf8View,
             Self::Integer => DataType::Int64,
             Self::Decimal => MONEY,
+            Self::Float => DataType::Float64,
             Self::Time => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
             Self::Boolean => DataType::Boolean,
             Self::Tags => {

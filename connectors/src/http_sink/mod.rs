@@ -1,0 +1,135 @@
+//! The `http` sink: rows as JSON Lines, in requests that a receiver can tell from their repeats.
+
+mod endpoint;
+
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use datafusion::prelude::{DataFrame, lit};
+use futures::TryStreamExt;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use weir_engine::config::{Duration, Size};
+use weir_engine::output::{Format, Writer};
+use weir_engine::{Delivery, Outflow, Problem, Result, Sink, SinkConfig, Takes, lock};
+
+use self::endpoint::Endpoint;
+pub use self::endpoint::HttpConnection;
+
+const DELETED: &str = "_deleted";
+/// Rows are encoded this many at a time, so that wide ones take little memory.
+const SLICE_ROWS: usize = 512;
+
+/// POSTs rows as JSON Lines, at least once, with an `Idempotency-Key` that a repeated request repeats.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct HttpSink {
+    /// An `http` connection of `weir.yaml`.
+    connection: String,
+    /// Added to the connection's URL.
+    path: Option<String>,
+    /// Whether the receiver replaces a row when it gets a later one with the same key, as a `window` needs.
+    #[serde(default)]
+    updates: bool,
+    /// The largest request. A row that is larger still goes alone. The default is 1MiB.
+    max_body: Option<Size>,
+    /// How long one request may take. The default is 30s.
+    timeout: Option<Duration>,
+}
+
+impl SinkConfig for HttpSink {
+    const TYPE: &'static str = "http";
+
+    fn build(self, input: Outflow<'_>) -> Result<Arc<dyn Sink>> {
+        if self.updates && input.schema.column_with_name(DELETED).is_some() {
+            let problem =
+                Problem::new(format!("`{DELETED}` marks removed rows, so no column can have that name"));
+            return Err(problem.under("updates").into());
+        }
+        let timeout = self.timeout.map_or(std::time::Duration::from_secs(30), |timeout| timeout.0);
+        if timeout.is_zero() {
+            return Err(Problem::new("no receiver is this quick").under("timeout").into());
+        }
+        let connection = input.engine.connection(&self.connection)?;
+        Ok(Arc::new(Receiver {
+            endpoint: Endpoint::new(self.connection, connection, self.path.as_deref(), timeout)?,
+            updates: self.updates,
+            max_body: self.max_body.map_or(1 << 20, |size| size.0 as usize),
+            accepted: Mutex::default(),
+        }))
+    }
+}
+
+struct Receiver {
+    endpoint: Endpoint,
+    updates: bool,
+    max_body: usize,
+    /// The keys of the unfinished delivery's requests that were accepted, in order.
+    accepted: Mutex<Vec<String>>,
+}
+
+/// Cuts one delivery into requests. The cuts depend on the rows alone, and not on their batches.
+struct Requests<'a> {
+    receiver: &'a Receiver,
+    delivery: String,
+    number: usize,
+    body: Vec<u8>,
+}
+
+impl Requests<'_> {
+    async fn add(&mut self, rows: DataFrame) -> Result<()> {
+        let mut batches = rows.execute_stream().await?;
+        while let Some(batch) = batches.try_next().await? {
+            for start in (0..batch.num_rows()).step_by(SLICE_ROWS) {
+                let mut writer = Writer::new(Format::Jsonl, batch.schema(), Vec::new())?;
+                writer.write(&batch.slice(start, SLICE_ROWS.min(batch.num_rows() - start)))?;
+                for line in writer.into_inner()?.split_inclusive(|byte| *byte == b'\n') {
+                    if self.body.len() + line.len() > self.receiver.max_body {
+                        self.send().await?;
+                    }
+                    self.body.extend_from_slice(line);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn send(&mut self) -> Result<()> {
+        let body = std::mem::take(&mut self.body);
+        if body.is_empty() {
+            return Ok(());
+        }
+        // With the digest, an edit of `max_body` cannot give other rows a key that was already used.
+        let key = format!("{}.{}.{:016x}", self.delivery, self.number, xxhash_rust::xxh3::xxh3_64(&body));
+        if lock(&self.receiver.accepted).get(self.number) != Some(&key) {
+            self.receiver.endpoint.post(&key, body.into()).await?;
+            let mut accepted = lock(&self.receiver.accepted);
+            accepted.truncate(self.number);
+            accepted.push(key);
+        }
+        self.number += 1;
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Sink for Receiver {
+    fn fingerprint(&self) -> String {
+        self.endpoint.fingerprint()
+    }
+
+    fn takes(&self) -> Takes {
+        if self.updates { Takes::Updates } else { Takes::Appends }
+    }
+
+    async fn publish(&self, delivery: Delivery) -> Result<()> {
+        let Delivery { owner, instance, epoch, rows, updates, .. } = delivery;
+        let delivery = format!("{owner}.{instance}.{epoch}");
+        let mut requests = Requests { receiver: self, delivery, number: 0, body: Vec::new() };
+        if let Some(updates) = updates {
+            requests.add(updates.deleted.with_column(DELETED, lit(true))?).await?;
+        }
+        requests.add(rows).await?;
+        requests.send().await
+    }
+}
