@@ -6,6 +6,7 @@ mod file_sink;
 mod http;
 mod http_sink;
 mod json;
+mod kafka;
 pub mod messages;
 mod otlp;
 mod push;
@@ -23,6 +24,7 @@ pub fn register(registry: &mut Registry) {
     registry.sink::<FileSink>();
     registry.sink::<http_sink::HttpSink>();
     registry.connection::<http_sink::HttpConnection>();
+    kafka::register(registry);
     for (name, function) in file::table_functions() {
         registry.file_function(name, move |_| Arc::clone(&function));
     }

@@ -2,9 +2,13 @@
 
 #![allow(clippy::unwrap_used, reason = "helpers outside #[test] functions fail by panicking too")]
 
+mod broker;
 mod cases;
 mod commands;
 mod conformance;
+mod kafka;
+mod kafka_follow;
+mod kafka_security;
 mod plans;
 mod properties;
 mod push;
