@@ -7,7 +7,7 @@ use weir_engine::config::{Size, Zone};
 use weir_engine::output::Format;
 use weir_engine::pipeline::Pipeline;
 use weir_engine::store::Store;
-use weir_engine::{Engine, Result};
+use weir_engine::{Engine, Problem, Result};
 
 const EXIT_CODES: &str = "Exit codes: 0 done, 1 failed, 2 bad arguments or configuration, \
                           3 finished with rejected rows or unpriced calls.";
@@ -202,8 +202,23 @@ impl PipelineFile {
 }
 
 impl Rows {
-    pub fn format(&self) -> Format {
-        let by_extension = || self.output.as_ref()?.extension()?.to_str()?.parse().ok();
-        self.format.or_else(by_extension).unwrap_or(Format::Table)
+    pub fn format(&self) -> Result<Format> {
+        let extension = self
+            .output
+            .as_ref()
+            .and_then(|path| path.extension())
+            .map(|text| text.to_string_lossy().to_lowercase());
+        let refuse = |extension, help| {
+            Err(Problem::new(format!("--output cannot write a `.{extension}` file")).help(help).into())
+        };
+        match (self.format, extension.as_deref()) {
+            (_, Some(packed @ ("gz" | "zst"))) => refuse(packed, "pipe the output into gzip or zstd"),
+            (Some(format), _) => Ok(format),
+            (None, None | Some("txt")) => Ok(Format::Table),
+            (None, Some("ndjson")) => Ok(Format::Jsonl),
+            (None, Some(other)) => other
+                .parse()
+                .or_else(|_| refuse(other, "use .csv, .jsonl, .json or .parquet, or give --format")),
+        }
     }
 }

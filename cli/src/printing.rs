@@ -132,11 +132,11 @@ pub struct RowPrinter {
 
 impl RowPrinter {
     pub fn new(rows: &Rows, schema: SchemaRef) -> Result<Self> {
-        if rows.format() == Format::Parquet && rows.output.is_none() && io::stdout().is_terminal() {
+        if rows.format()? == Format::Parquet && rows.output.is_none() && io::stdout().is_terminal() {
             return Err(Problem::new("Parquet is not for a terminal").help("add --output FILE").into());
         }
         let (destination, draft) = Draft::open(rows.output.as_deref())?;
-        Ok(Self { writer: Writer::new(rows.format(), schema, destination)?, draft })
+        Ok(Self { writer: Writer::new(rows.format()?, schema, destination)?, draft })
     }
 
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {

@@ -1,9 +1,11 @@
 //! Users' SQL: planning it before any data is read, and explaining its mistakes.
 
+use arrow::datatypes::DataType;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, SchemaError};
 use datafusion::error::DataFusionError;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
@@ -23,7 +25,61 @@ pub fn expression(state: &SessionState, text: &str, schema: &DFSchema, key: &[&s
 
 /// Finds the type errors that DataFusion would otherwise report only when `plan` runs.
 pub fn verify(state: &SessionState, plan: &LogicalPlan, key: &[&str]) -> Result<()> {
-    state.optimize(plan).map(drop).map_err(|error| explain(error, key))
+    state.optimize(plan).map_err(|error| explain(error, key))?;
+    let mut problems = Vec::new();
+    plan.apply_with_subqueries(|node| {
+        problems.extend(fails_on_rows(node));
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    let placed: Vec<Problem> =
+        problems.into_iter().map(|problem| key.iter().rev().fold(problem, Problem::under)).collect();
+    if placed.is_empty() { Ok(()) } else { Err(Error::Config(placed)) }
+}
+
+/// Mistakes that DataFusion accepts until it meets a row.
+fn fails_on_rows(node: &LogicalPlan) -> Option<Problem> {
+    let type_of = |value: &Expr| node.inputs().iter().find_map(|input| value.get_type(input.schema()).ok());
+    if let LogicalPlan::Aggregate(aggregate) = node
+        && aggregate.group_expr.iter().any(|key| matches!(type_of(key), Some(DataType::Map(..))))
+    {
+        return Some(
+            Problem::new("a map cannot be grouped by")
+                .help("use one of its values, as in tags['team'], or to_text(tags)"),
+        );
+    }
+    let mut found = None;
+    let mut inspect = |part: &Expr| {
+        if let Expr::BinaryExpr(BinaryExpr { left, op, right }) = part
+            && op.swap().is_some()
+            && let (Expr::Column(column), other) | (other, Expr::Column(column)) =
+                (left.as_ref(), right.as_ref())
+            && type_of(&Expr::Column(column.clone())).is_some_and(|kind| kind.is_string())
+            && type_of(other).is_some_and(|kind| kind.is_numeric())
+        {
+            let within =
+                column.spans().first().map(|span| (span.start.line as usize, span.start.column as usize));
+            let problem = Problem::new(format!("`{}` is text, and is compared with a number", column.name));
+            found = Some(Problem { within, ..problem.help("quote the number, or use TRY_CAST") });
+        }
+        Ok(TreeNodeRecursion::Continue)
+    };
+    node.apply_expressions(|expression| expression.apply(&mut inspect)).ok()?;
+    found
+}
+
+/// An error from running a query, without the value that it failed on, which may be a prompt.
+pub(crate) fn without_values(error: &Error) -> String {
+    let message = error.to_string();
+    match (error, message.find('\''), message.rfind('\'')) {
+        (Error::Query(_), Some(first), Some(last)) if first < last => {
+            format!(
+                "{}…{}\nTRY_CAST gives null for a value that does not convert.",
+                &message[..=first],
+                &message[last..]
+            )
+        }
+        _ => message,
+    }
 }
 
 /// Turns a planning error into problems under `key`, with positions inside the SQL text.
@@ -49,7 +105,7 @@ fn problem(error: &DataFusionError) -> Problem {
             let (message, rest) = message.split_once('\n').unwrap_or((&message, ""));
             let help =
                 Some(rest.trim()).filter(|rest| !rest.is_empty() && !rest.contains("bug in DataFusion"));
-            Problem::new(message)
+            Problem::new(message.replace("Internal error: ", ""))
                 .help(help.unwrap_or("check the columns' types; CAST(value AS type) converts one"))
         }
     };

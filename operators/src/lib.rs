@@ -7,6 +7,7 @@ pub mod meter;
 pub mod prices;
 pub mod sql;
 mod stateful;
+pub mod text;
 mod watermark;
 pub mod window;
 
@@ -23,5 +24,6 @@ pub fn register(registry: &mut Registry) {
     for bound in [calendar::Bound::Start, calendar::Bound::End, calendar::Bound::Date] {
         registry.function(bound.function());
     }
+    registry.function(text::function());
     meter::register_operators(&mut registry.codec);
 }

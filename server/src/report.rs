@@ -10,7 +10,7 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::functions::expr_fn::to_char;
 use datafusion::functions_aggregate::expr_fn as aggregates;
-use datafusion::logical_expr::{Expr, ExprFunctionExt, ident, lit};
+use datafusion::logical_expr::{Expr, ExprFunctionExt, ExprSchemable, ident, lit};
 use datafusion::prelude::SessionContext;
 use futures::TryStreamExt;
 use weir_engine::config::Zone;
@@ -22,7 +22,7 @@ use weir_engine::store::Count;
 use weir_engine::{Engine, Error, Finding, Problem, Result};
 use weir_operators::calendar::{Bound, first_instant};
 use weir_operators::meter::findings;
-use weir_operators::window::{aggregate, grouping};
+use weir_operators::window::grouping;
 
 const UNTIMED: &str = "untimed rows";
 
@@ -76,7 +76,7 @@ impl Report {
             measures.push(count(finding.rows.clone())?.alias(finding.label));
         }
         let sums = vec![None; measures.len()];
-        let mut plan = aggregate(rows, keys, measures).map_err(|error| explain(error, &["--by"]))?;
+        let mut plan = rows.aggregate(keys, measures).map_err(|error| explain(error, &["--by"]))?;
         if !order.is_empty() {
             plan = plan.sort(order.clone())?;
         }
@@ -195,7 +195,17 @@ fn expand_periods(expression: Expr, zone: Zone) -> Result<Expr> {
 }
 
 fn key(state: &SessionState, text: &str, schema: &DFSchema, zone: Zone) -> Result<Expr> {
-    expand_periods(grouping(state, text, &with_periods(schema)?, &["--by"])?, zone)
+    let key = expand_periods(grouping(state, text, &with_periods(schema)?, &["--by"])?, zone)?;
+    let mut name = key.schema_name().to_string();
+    let mut value = key.unalias();
+    if matches!(value.get_type(schema), Ok(DataType::Map(..))) {
+        value = weir_operators::text::function().call(vec![value]);
+    }
+    // The sum of the same name keeps it.
+    if BUCKETS.iter().map(|bucket| bucket.name).chain(["calls", "cost"]).any(|sum| sum == name) {
+        name = format!("{name}_each");
+    }
+    Ok(value.alias(name))
 }
 
 fn filter_expression(state: &SessionState, text: &str, schema: &DFSchema, zone: Zone) -> Result<Expr> {

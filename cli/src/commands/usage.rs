@@ -1,9 +1,9 @@
 //! `usage`.
 
-use weir_engine::config::Zone;
+use weir_engine::config::{ConfigPath, Zone};
 use weir_engine::output::Format;
 use weir_engine::store::Snapshot;
-use weir_engine::{Principal, Result, Tally};
+use weir_engine::{Principal, Problem, Result, Tally};
 use weir_server::report::{Report, Request};
 
 use crate::arguments::{Common, Usage};
@@ -13,8 +13,17 @@ use crate::{Exit, progress};
 pub async fn usage(common: &Common, usage: Usage) -> Result<Exit> {
     let Usage { paths, by, since, until, filter, time_zone, rows } = usage;
     let paths = if paths.is_empty() { weir_server::agent_logs::find()? } else { paths };
+    if let Some(output) = rows
+        .output
+        .as_ref()
+        .filter(|output| output.exists() && paths.iter().any(|path| ConfigPath::new(path).covers(output)))
+    {
+        let problem =
+            Problem::new(format!("{} is among the logs, and would be overwritten", output.display()));
+        return Err(problem.help("give --output another name").into());
+    }
     let zone = time_zone.unwrap_or_else(local_zone);
-    let request = Request { paths, by, since, until, filter, zone, total: rows.format() == Format::Table };
+    let request = Request { paths, by, since, until, filter, zone, total: rows.format()? == Format::Table };
     let engine = common.engine(None)?;
     let session = engine.session(&Principal::local(), Snapshot::default())?;
     let tally = Tally::of(&session.task_ctx());

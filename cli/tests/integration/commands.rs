@@ -152,3 +152,38 @@ fn mistakes_in_the_settings_have_places_too() {
         .says("did you mean `prices`?")
         .says("weir.yaml:2:9");
 }
+
+#[test]
+fn usage_groups_by_every_column() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.jsonl", call(1, "acme", 1).replacen('{', "{\"tags\":{\"team\":\"ads\"},", 1));
+    let columns: Vec<&str> =
+        weir_operators::meter::usage_columns().iter().map(|column| column.name).collect();
+    let report =
+        sandbox.weir(&["usage", "a.jsonl", "--by", &columns.join(","), "--format", "jsonl"]).exits(0);
+    report
+        .says(r#""price_status":"priced""#)
+        .says(r#""input_tokens_each":1000"#)
+        .says("ads")
+        .says(r#""calls":1,"#);
+}
+
+#[test]
+fn output_never_replaces_a_log_or_misnames_a_format() {
+    let sandbox = Sandbox::new();
+    sandbox.write("logs/a.jsonl", call(1, "acme", 1));
+    for path in ["logs", "logs/a.jsonl", "*/*.jsonl"] {
+        sandbox.weir(&["usage", path, "-o", "./logs/a.jsonl"]).exits(2).says("would be overwritten");
+    }
+    for name in ["r.csv.gz", "r.xlsx"] {
+        sandbox.weir(&["usage", "logs", "-o", name]).exits(2).says("cannot write");
+    }
+}
+
+#[test]
+fn a_failing_step_does_not_quote_the_value() {
+    let step = "  usage: {type: sql, query: SELECT CAST(account AS INT) AS n FROM calls}";
+    let sandbox = Sandbox::with(&METERING.replace("  usage: {type: meter, input: calls}", step));
+    sandbox.write("logs/a.jsonl", call(1, "it's a secret", 1));
+    assert!(!sandbox.run().exits(1).says("`usage` failed").says("TRY_CAST").err.contains("secret"));
+}

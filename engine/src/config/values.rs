@@ -20,12 +20,33 @@ impl ConfigPath {
         Self { base: PathBuf::new(), text: text.into() }
     }
 
+    /// Whether reading this file, folder or glob could take in `written`, a file or a folder of parts.
+    pub fn covers(&self, written: &Path) -> bool {
+        let (read, written) = (settle(&self.resolve()), settle(written));
+        let pattern = glob::Pattern::new(&read.to_string_lossy()).ok();
+        let options = glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
+        let parts = ["csv", "json", "jsonl", "parquet"].map(|format| written.join(format!("part.{format}")));
+        let mut candidates = written.ancestors().chain(parts.iter().map(PathBuf::as_path));
+        candidates.any(|path| {
+            path == read || pattern.as_ref().is_some_and(|glob| glob.matches_path_with(path, options))
+        })
+    }
+
     pub fn resolve(&self) -> PathBuf {
         match (self.text.strip_prefix("~/"), std::env::home_dir()) {
             (Some(rest), Some(home)) => home.join(rest),
             _ => self.base.join(Path::new(&self.text)),
         }
     }
+}
+
+/// An absolute path, with links resolved as far as it exists.
+fn settle(path: &Path) -> PathBuf {
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    let real = |start: &Path| {
+        Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?).components().collect())
+    };
+    path.ancestors().find_map(real).unwrap_or_else(|| path.clone())
 }
 
 impl JsonSchema for ConfigPath {

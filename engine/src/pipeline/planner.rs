@@ -50,6 +50,17 @@ impl Planner<'_> {
         Ok(self.table(table)?.output().map(|output| output.key.clone()).unwrap_or_default())
     }
 
+    /// The columns of `table`, then those of every table that it is made from.
+    pub fn lineage(&self, table: &str) -> Vec<SchemaRef> {
+        let mut names = indexmap::IndexSet::from([table]);
+        let mut schemas = Vec::new();
+        while let Some(table) = names.get_index(schemas.len()).and_then(|name| self.graph.tables.get(*name)) {
+            names.extend(table.inputs.iter().map(String::as_str));
+            schemas.push(Arc::clone(&table.schema));
+        }
+        schemas
+    }
+
     pub fn read(&mut self, name: &str, view: View) -> Result<Arc<Slot>> {
         let table = self.table(name)?;
         let schema = match (table.edge(), view) {

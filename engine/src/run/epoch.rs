@@ -175,8 +175,11 @@ impl Run {
             Some(rows) => {
                 let written = stage.write(rows, &self.graph.session.state(), staging).await;
                 written.map_err(|error| {
-                    let message =
-                        format!("`{}` failed, and this epoch was not committed: {error}", table.component);
+                    let message = format!(
+                        "`{}` failed, and this epoch was not committed: {}",
+                        table.component,
+                        crate::sql::without_values(&error)
+                    );
                     if matches!(error, Error::Unavailable(_)) {
                         Error::Unavailable(message)
                     } else {

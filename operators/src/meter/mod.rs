@@ -4,6 +4,7 @@
 //! so the result cannot depend on the order in which they came.
 
 mod columns;
+mod dropped;
 mod identity;
 mod lineage;
 mod merge;
@@ -74,6 +75,7 @@ impl Meter {
         let (edge, view) = if appends { (Edge::Append, View::New) } else { (Edge::Replace, View::Current) };
         let inputs = self.ranked().map(|(rank, table)| Ok((rank, planner.read(table, view)?)));
         let identified = identity::identify(inputs.collect::<Result<_>>()?)?;
+        self.ranked().try_for_each(|(rank, table)| dropped::check(planner, table, rank))?;
         let identified =
             planner.add(Output { suffix: ".inputs", private: true, ..Output::new(edge, identified) })?;
 

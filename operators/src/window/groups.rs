@@ -120,7 +120,7 @@ impl Groups {
             }
         };
         let columns = names(groups.schema().as_arrow()).into_iter().filter(|name| name != SESSION);
- groups.project(columns.map(ident).chain([self.key()]))
+        groups.project(columns.map(ident).chain([self.key()]))
     }
 
     /// Gives intervals that overlap, directly or through others, the start of the first of them.

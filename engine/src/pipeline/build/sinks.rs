@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, TimeUnit};
 
 use super::{Builder, name};
-use crate::config::Node;
+use crate::config::{ConfigPath, Node};
 use crate::pipeline::spec::TableSink;
 use crate::pipeline::{Destination, Outlet, Retention, Table};
 use crate::registry::AnySink;
@@ -63,7 +63,26 @@ impl<'a> Builder<'a> {
             let problem = Problem::new(format!("another sink already writes {claim}"));
             self.report(key, problem.help("give each sink a destination of its own"));
         }
+        self.check_feedback(node);
         self.graph.sinks.push(outlet);
+    }
+
+    /// A pipeline that read its own output would count it again on every run.
+    fn check_feedback(&mut self, sink: &Node) {
+        let paths = |node: &Node| {
+            node.get("path")
+                .and_then(|path| self.document.parse_node::<Vec<ConfigPath>>(path).ok())
+                .unwrap_or_default()
+        };
+        let Some(written) = paths(sink).first().map(ConfigPath::resolve) else { return };
+        let mut sources = self.document.root.get("sources").map_or(&[][..], Node::entries).iter();
+        if let Some((source, _)) =
+            sources.find(|(_, node)| paths(node).iter().any(|read| read.covers(&written)))
+        {
+            let problem =
+                Problem::new(format!("the source `{}` would read what this sink writes", name(source)));
+            self.report(sink, problem.under("path").help("write outside the source's path"));
+        }
     }
 
     fn claims(&self, sink: &Outlet) -> Vec<String> {
