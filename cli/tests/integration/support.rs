@@ -90,7 +90,9 @@ impl Sandbox {
     }
 
     pub fn append(&self, name: &str, text: &str) {
-        self.write(name, fs::read_to_string(self.path(name)).unwrap_or_default() + text);
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        let mut file = fs::File::options().create(true).append(true).open(self.path(name)).unwrap();
+        file.write_all(text.as_bytes()).unwrap();
     }
 
     pub fn read(&self, name: &str) -> String {

@@ -28,4 +28,4 @@ sinks:
   out: {type: table, input: nowhere}
   #                         ^ unknown table `nowhere` | choose from
   kept: {type: table, input: calls, colour: red}
-  #                                 ^ unknown key `colour` | remove it
+  #                                 ^ unknown key `colour` | did you mean `column`?
