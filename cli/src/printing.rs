@@ -88,7 +88,8 @@ pub fn input(counts: &Counts) -> String {
 }
 
 pub fn finding(found: &Count) -> String {
-    format!("{} {}", count(found.rows.unsigned_abs(), "call"), found.label)
+    let noun = if found.label == weir_engine::Finding::LATE { "row" } else { "call" };
+    format!("{} {}", count(found.rows.unsigned_abs(), noun), found.label)
 }
 
 pub fn troubles(totals: &Totals) {

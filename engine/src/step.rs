@@ -109,6 +109,8 @@ pub struct Output {
     pub hidden_reads: Vec<Arc<Slot>>,
     /// The same, as plans that are never run, so that only the columns which they read are kept.
     pub hidden_plans: Vec<LogicalPlan>,
+    /// What it reads must come in the order of the source's records, even if it is staged on the way.
+    pub needs_order: bool,
     /// Rows that arrive again do no harm here, as long as they have ids.
     pub absorbs_repeats: bool,
     /// Only the step itself may read it.
@@ -129,6 +131,7 @@ impl Output {
             plan,
             hidden_reads,
             hidden_plans: Vec::new(),
+            needs_order: false,
             absorbs_repeats: false,
             private: false,
             findings,
@@ -150,4 +153,9 @@ pub struct Finding {
     pub rows: Expr,
     /// Whether totals lack something while such rows stand. The command then exits with 3.
     pub incomplete: bool,
+}
+
+impl Finding {
+    /// The label of rows that missed a watermark. Unlike others, it is not only about calls.
+    pub const LATE: &str = "that came late or without a time";
 }

@@ -239,10 +239,9 @@ pub struct Late {
 impl Late {
     pub fn add(self, planner: &mut Planner<'_>, suffix: &'static str) -> weir_engine::Result<()> {
         let rows = scan(&self.input)?.project(late_columns(&self.input.schema()).into_iter().map(ident))?;
-        let (schema, label) =
-            (schema_with(rows.schema().as_arrow(), []), "late or without a time, so kept here");
+        let schema = schema_with(rows.schema().as_arrow(), []);
         let table = output(Edge::Append, schema, vec![rows, scan(&self.clock)?], self)?;
-        let findings = vec![Finding { label, rows: lit(true), incomplete: false }];
+        let findings = vec![Finding { label: Finding::LATE, rows: lit(true), incomplete: false }];
         planner.add(Output { suffix, findings, ..table }).map(drop)
     }
 }

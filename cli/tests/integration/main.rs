@@ -15,5 +15,6 @@ mod push;
 mod reference;
 mod runs;
 mod state;
+mod steps;
 mod streams;
 mod support;

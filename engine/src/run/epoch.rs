@@ -170,7 +170,13 @@ impl Run {
             .get(name)
             .filter(|past| past.fingerprint == history.fingerprint && table.edge() == Edge::Replace);
         bind(View::Previous, past.map_or(&history.files, |past| &past.files), Rows::Numbered(table.edge()));
-        let stage = Stage { name, table, columns: &history.columns, next_entry: history.next_entry };
+        let stage = Stage {
+            name,
+            table,
+            columns: &history.columns,
+            next_entry: history.next_entry,
+            ordered: used.ordered,
+        };
         let staged = match rows {
             Some(rows) => {
                 let written = stage.write(rows, &self.graph.session.state(), staging).await;

@@ -17,6 +17,8 @@ pub(super) struct Use {
     /// Its rows outlive the epoch, for a sink or for a step that looks back.
     pub kept: bool,
     pub looked_back_at: bool,
+    /// Some plan needs its new rows in their source's order.
+    pub ordered: bool,
     pub columns: BTreeSet<usize>,
     scans: usize,
     readers: BTreeSet<String>,
@@ -63,6 +65,7 @@ impl Layout {
                     Ok(TreeNodeRecursion::Continue)
                 })?;
             }
+            let needs_order = output.needs_order || uses[name].ordered;
             for (slot, columns) in reads {
                 let edge = graph.tables.get(&slot.table).map(|table| table.edge());
                 let input = uses.entry(slot.table.clone()).or_default();
@@ -73,6 +76,7 @@ impl Layout {
                 if slot.view == View::Current && edge != Some(Edge::Replace) && is_recomputed {
                     input.read_whole_by.insert(table.component.clone());
                 }
+                input.ordered |= needs_order && slot.view == View::New && edge == Some(Edge::Append);
                 input.scans += 1;
                 input.readers.insert(name.clone());
                 match columns.filter(|_| edge.and_then(Edge::numbering).is_none()) {

@@ -15,7 +15,7 @@ use datafusion::physical_expr::{Partitioning, PhysicalExpr};
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::spill::get_record_batch_memory_size;
 use datafusion::physical_plan::{ExecutionPlanProperties, execute_stream_partitioned};
-use futures::TryStreamExt;
+use futures::{TryFutureExt, TryStreamExt};
 
 use crate::pipeline::{Table, frame};
 use crate::store::{DataFile, FileWriter, Staging};
@@ -38,6 +38,8 @@ pub(super) struct Stage<'a> {
     pub name: &'a str,
     pub table: &'a Table,
     pub columns: &'a [usize],
+    /// Whether files, and rows within them, must keep the order of the plan's partitions.
+    pub ordered: bool,
     pub next_entry: i64,
 }
 
@@ -74,10 +76,13 @@ impl Stage<'_> {
     ) -> Result<Staged> {
         let schema = Arc::new(self.table.schema.project(self.columns)?);
         let names = schema.fields().iter().map(|field| ident(field.name()));
+        let in_order = self.ordered.then(|| crate::operator::keeping_order(state));
+        let state = in_order.as_ref().unwrap_or(state);
         let mut plan = state.create_physical_plan(&frame(self.name, rows)?.project(names)?.build()?).await?;
         let threads = state.config().target_partitions();
         // Encoding is the slow part, so it is spread out, unless the rows may be in a chosen order.
         if self.table.edge() != Edge::Replace
+            && !self.ordered
             && self.table.output().is_some()
             && plan.output_partitioning().partition_count() < threads
         {
@@ -94,7 +99,7 @@ impl Stage<'_> {
         };
         let shared = Arc::new(Shared {
             indexed: self.table.output().map_or(&[], |output| output.indexed),
-            rows: AtomicUsize::new(0),
+            rows: AtomicUsize::new(if self.ordered { SHARED_ROWS } else { 0 }),
             first_lane: Default::default(),
             memory: MemoryConsumer::new("new rows").register(pool),
             room: AtomicUsize::new(room),
@@ -108,12 +113,14 @@ impl Stage<'_> {
         let mut writers = JoinSet::new();
         for (number, partition) in execute_stream_partitioned(plan, state.task_ctx())?.into_iter().enumerate()
         {
-            writers.spawn(Arc::clone(&shared).write(number, partition));
+            writers.spawn(Arc::clone(&shared).write(number, partition).map_ok(move |lane| (number, lane)));
         }
         let mut lanes = Vec::new();
         while let Some(lane) = writers.join_next().await {
             lanes.push(lane.map_err(|error| Error::Internal(error.to_string()))??);
         }
+        lanes.sort_by_key(|(number, _)| *number);
+        let mut lanes: Vec<Lane> = lanes.into_iter().map(|(_, lane)| lane).collect();
         lanes.insert(0, std::mem::take(&mut *shared.first_lane.lock().await));
         let files = shared.finish(lanes).await?;
         let findings = shared.findings.iter().map(|(_, count)| count.load(Ordering::Relaxed)).collect();

@@ -123,7 +123,10 @@ impl TableProvider for ParquetTable {
         if self.files.is_empty() {
             return Ok(Arc::new(EmptyExec::new(projected)));
         }
-        let mut groups = vec![Vec::new(); state.config().target_partitions().min(self.files.len())];
+        // One group keeps the files in order, for a plan that asks for that.
+        let spreads = state.config_options().optimizer.repartition_file_scans;
+        let most_groups = if spreads { state.config().target_partitions() } else { 1 };
+        let mut groups = vec![Vec::new(); most_groups.min(self.files.len())];
         if let Some(partitions) = self.held(&projected, groups.len()) {
             return Ok(MemorySourceConfig::try_new_exec(&partitions, projected, None)?);
         }

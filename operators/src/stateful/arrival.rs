@@ -14,7 +14,7 @@ use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
 use futures::{StreamExt, TryStreamExt, stream};
-use weir_engine::operator::Plan;
+use weir_engine::operator::{Plan, keeping_order};
 use weir_engine::pipeline::{Planner, Slot, frame};
 use weir_engine::{Edge, Output, View};
 
@@ -31,18 +31,23 @@ pub fn in_arrival_order(
 ) -> weir_engine::Result<Arc<Slot>> {
     let schema = schema_with(&input.schema(), [(ARRIVAL, DataType::Int64), (KEY, DataType::Utf8View)]);
     let table = output(Edge::Append, schema, vec![scan(&input)?], Arrivals { input, key })?;
-    let name = planner.add(Output { suffix: ".arrivals", private: true, ..table })?;
+    let name = planner.add(Output { suffix: ".arrivals", private: true, needs_order: true, ..table })?;
     planner.read(&name, View::New)
 }
 
 /// The rows of `plan`, which no later optimisation reaches into.
 pub fn from_plan(plan: Plan) -> Result<Rows> {
-    partitions(plan.schema(), &plan, false)
+    partitions(plan.schema(), &plan, None)
 }
 
-fn partitions(schema: SchemaRef, plan: &Plan, numbered: bool) -> Result<Rows> {
+fn partitions(schema: SchemaRef, plan: &Plan, numbering: Option<Arc<TaskContext>>) -> Result<Rows> {
     let partitions = (0..plan.output_partitioning().partition_count()).map(|partition| {
-        Arc::new(Partition { plan: Arc::clone(plan), partition, numbered, schema: Arc::clone(&schema) }) as _
+        Arc::new(Partition {
+            plan: Arc::clone(plan),
+            partition,
+            numbering: numbering.clone(),
+            schema: Arc::clone(&schema),
+        }) as _
     });
     frame("rows", Arc::new(StreamingTable::try_new(Arc::clone(&schema), partitions.collect())?))
 }
@@ -58,15 +63,12 @@ impl Recipe for Arrivals {
         if self.input.is_empty() {
             return Ok(None);
         }
-        // A source's partitions are consecutive runs of its records, until a plan deals them out.
         let state = epoch.0.as_any().downcast_ref::<SessionState>();
-        let mut state = state.ok_or_else(|| internal_datafusion_err!("a foreign session"))?.clone();
-        let options = state.config_mut().options_mut();
-        options.optimizer.enable_round_robin_repartition = false;
-        options.optimizer.repartition_file_scans = false;
+        let state = keeping_order(state.ok_or_else(|| internal_datafusion_err!("a foreign session"))?);
         let plan = state.create_physical_plan(&scan(&self.input)?.build()?).await?;
         let schema = schema_with(&self.input.schema(), [(ARRIVAL, DataType::Int64)]);
-        with_columns(partitions(schema, &plan, true)?, [self.key.clone().alias(KEY)]).map(Some)
+        with_columns(partitions(schema, &plan, Some(state.task_ctx()))?, [self.key.clone().alias(KEY)])
+            .map(Some)
     }
 }
 
@@ -74,7 +76,8 @@ impl Recipe for Arrivals {
 struct Partition {
     plan: Plan,
     partition: usize,
-    numbered: bool,
+    /// The context that keeps the rows in order, if they are to be numbered.
+    numbering: Option<Arc<TaskContext>>,
     schema: SchemaRef,
 }
 
@@ -84,7 +87,7 @@ impl PartitionStream for Partition {
     }
 
     fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let numbered = self.numbered;
+        let (numbered, context) = (self.numbering.is_some(), self.numbering.clone().unwrap_or(context));
         let (schema, mut next) = (Arc::clone(&self.schema), (self.partition as i64) << 40);
         let batches = stream::iter([self.plan.execute(self.partition, context)]).try_flatten();
         let batches = batches.map(move |batch| {
