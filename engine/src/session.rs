@@ -143,6 +143,8 @@ impl Engine {
         // Otherwise `cost * 1.2` is a float.
         options.sql_parser.parse_float_as_decimal = true;
         options.sql_parser.collect_spans = true;
+        // It confuses a column with a computed one of the same name, in a plan that reads `tags['team']`.
+        options.optimizer.enable_leaf_expression_pushdown = false;
         options.execution.time_zone = Some("UTC".to_owned());
         // Every thread's sort sets this much aside, which must leave room under a low limit.
         let reserve = &mut options.execution.sort_spill_reservation_bytes;
