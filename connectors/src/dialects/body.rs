@@ -50,6 +50,7 @@ impl Api {
                 _ if usage.has(Count::AddedRead) || usage.has(Count::AddedWrite) => Self::Anthropic,
                 _ => Self::Responses,
             },
+            ("", "") if !body.model.is_blank() && has_empty_usage(body.whole) => Self::Chat,
             _ => return None,
         })
     }
@@ -64,6 +65,19 @@ impl Api {
             Self::Cohere => "cohere",
         }
     }
+}
+
+/// A request may have a `usage` too, but with settings in it.
+#[cold]
+fn has_empty_usage(body: Json) -> bool {
+    let mut is_empty = false;
+    body.each_member(|key, usage| {
+        if key.written() == "usage" {
+            is_empty = matches!(usage.kind(), Kind::Null | Kind::Object);
+            usage.each_member(|_, value| is_empty &= value.is_null());
+        }
+    });
+    is_empty && unknown::counts_tokens(body) == Ok(false)
 }
 
 /// The host, where the body leaves no doubt.

@@ -13,6 +13,7 @@ mod litellm;
 mod names;
 mod openai;
 mod otlp;
+mod own_rows;
 mod panday;
 mod record;
 mod rows;
@@ -35,6 +36,7 @@ use weir_engine::events::EventTable;
 
 use self::batch::Batch;
 pub use self::names::id_scope;
+pub use self::own_rows::{LEDGER, NOT_ONE_CALL};
 use self::record::{Record, mark};
 use self::rows::{Rows, Settings};
 use self::stream::{Event, Stream};
@@ -229,6 +231,10 @@ fn decode(text: &str, context: &mut Context, rows: &mut Rows) -> Result<Outcome,
         telemetry::decode(signal, outer.whole, rows)
     } else if outer.has(mark::CLOUD_EVENT) {
         cloud_events::decode(&outer, rows)
+    } else if outer.has(mark::OWN_ROW)
+        && let Some(outcome) = own_rows::decode(&outer, rows)
+    {
+        outcome
     } else if claude_code::recognises(&outer) {
         claude_code::decode(&outer, &inner, context, rows)
     } else if codex::recognises(&outer) {

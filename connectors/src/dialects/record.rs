@@ -26,6 +26,7 @@ pub mod mark {
     pub const SEQUENCE: u32 = 1 << 15;
     pub const AZURE: u32 = 1 << 16;
     pub const GROQ: u32 = 1 << 17;
+    pub const OWN_ROW: u32 = 1 << 18;
 }
 
 #[derive(Default)]
@@ -153,6 +154,7 @@ impl<'a> Record<'a> {
             "call_type" => (&mut unused, mark::LITELLM),
             "resourceSpans" | "resource_spans" | "batches" => (&mut unused, mark::SPANS),
             "specversion" => (&mut unused, mark::CLOUD_EVENT),
+            "cache_write_1h_tokens" | "meter" | "dialect" => (&mut unused, mark::OWN_ROW),
             "seq" => (&mut unused, mark::SEQUENCE),
             "prompt_filter_results" | "content_filters" => (&mut unused, mark::AZURE),
             _ => (&mut unused, 0),

@@ -10,16 +10,20 @@ pub const UNPLACED: &str =
     "the record counts tokens in a form that no dialect knows; describe it with a column mapping (`columns`)";
 
 pub fn decode(record: Json, rows: &Rows) -> Result<Outcome, Fault> {
-    let mut found = false;
-    if rows.wants(EventTable::ModelCalls) {
-        if record.is_string() {
-            found = mentions_usage(record.written());
-        } else if !record.is_null() {
-            search(&mut Cursor::new(record.written()), &mut found)
-                .map_err(|stop| Fault(stop.describe("")))?;
-        }
+    match rows.wants(EventTable::ModelCalls) && counts_tokens(record)? {
+        true => Err(UNPLACED.into()),
+        false => Ok(Outcome::Skipped("not a known dialect")),
     }
-    if found { Err(UNPLACED.into()) } else { Ok(Outcome::Skipped("not a known dialect")) }
+}
+
+pub fn counts_tokens(record: Json) -> Result<bool, Fault> {
+    let mut found = false;
+    if record.is_string() {
+        found = mentions_usage(record.written());
+    } else if !record.is_null() {
+        search(&mut Cursor::new(record.written()), &mut found).map_err(|stop| Fault(stop.describe("")))?;
+    }
+    Ok(found)
 }
 
 fn search(cursor: &mut Cursor, found: &mut bool) -> Step {

@@ -63,3 +63,53 @@ impl Format {
         matches!(self, Self::Sse | Self::Eventstream)
     }
 }
+
+/// A compression, archive or workbook that Weir does not open.
+#[derive(Clone, Copy)]
+pub(super) struct Packing {
+    pub name: &'static str,
+    endings: &'static [&'static str],
+    /// Where its mark is in the content, once gzip or zstd is undone.
+    mark: (usize, &'static [u8]),
+}
+
+const PACKINGS: &[Packing] = &[
+    Packing { name: "tar archive", endings: &["tar", "tgz", "tbz2", "txz"], mark: (257, b"ustar\0") },
+    Packing { name: "tar archive", endings: &[], mark: (257, b"ustar  \0") },
+    Packing { name: "bzip2 file", endings: &["bz2"], mark: (4, b"1AY&SY") },
+    Packing { name: "xz file", endings: &["xz"], mark: (0, b"\xfd7zXZ\0") },
+    Packing { name: "lz4 file", endings: &["lz4"], mark: (0, b"\x04\x22\x4d\x18") },
+    Packing { name: "zip archive", endings: &["zip"], mark: (0, b"PK\x03\x04") },
+    Packing { name: "7z archive", endings: &["7z"], mark: (0, b"7z\xbc\xaf\x27\x1c") },
+    Packing { name: "RAR archive", endings: &["rar"], mark: (0, b"Rar!\x1a\x07") },
+    Packing { name: "twice gzipped file", endings: &[], mark: (0, b"\x1f\x8b") },
+    Packing { name: WORKBOOK, endings: &["xlsx", "xlsm", "ods"], mark: (0, b"PK\x03\x04") },
+    Packing { name: WORKBOOK, endings: &["xls"], mark: (0, b"\xd0\xcf\x11\xe0") },
+];
+const WORKBOOK: &str = "spreadsheet workbook";
+
+impl Packing {
+    fn is_named(self, path: &Path) -> bool {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+        let mut endings = name.split('.').skip(1);
+        endings.any(|ending| self.endings.contains(&ending))
+    }
+
+    pub fn of_name(path: &Path) -> Option<Self> {
+        PACKINGS.iter().copied().find(|packing| packing.is_named(path))
+    }
+
+    /// The name only decides between those that share a mark.
+    pub fn of_content(path: &Path, head: &[u8]) -> Option<Self> {
+        let is_marked =
+            |Self { mark: (at, mark), .. }: &Self| head.get(*at..).is_some_and(|rest| rest.starts_with(mark));
+        PACKINGS.iter().copied().filter(is_marked).min_by_key(|packing| !packing.is_named(path))
+    }
+
+    pub fn remedy(self) -> &'static str {
+        match self.name {
+            WORKBOOK => "save the sheet as CSV",
+            _ => "unpack it first; only gzip and zstd are read as they are",
+        }
+    }
+}

@@ -9,6 +9,7 @@ use weir_engine::config::ConfigPath;
 use weir_engine::{Error, Problem, Result};
 
 use super::Format;
+use super::format::Packing;
 use super::input::{Input, STANDARD_INPUT};
 
 /// Below this many files a thread, starting one costs more than it saves.
@@ -51,6 +52,10 @@ impl Found {
     fn skip(&mut self, reason: &str) {
         *self.skipped.entry(reason.to_owned()).or_default() += 1;
     }
+
+    fn skip_packed(&mut self, packing: Packing) {
+        self.skip(&format!("unsupported {}", packing.name));
+    }
 }
 
 impl Paths {
@@ -71,7 +76,9 @@ impl Paths {
                     Problem::new(format!("`{}` matches no file", shown()))
                 }
                 Tolerate::Nothing if found.files.len() == before => {
-                    Problem::new(format!("`{}` holds no file of a known format", shown()))
+                    let skipped = found.skipped.iter().map(|(reason, count)| format!("; {count} {reason}"));
+                    let skipped: String = skipped.collect();
+                    Problem::new(format!("`{}` holds no file of a known format{skipped}", shown()))
                         .help("a glob such as `folder/*.txt` takes files whatever their names")
                 }
                 _ => continue,
@@ -80,8 +87,17 @@ impl Paths {
         }
         found.files.sort_unstable_by(|a, b| a.0.as_os_str().cmp(b.0.as_os_str()).then(b.1.cmp(&a.1)));
         found.files.dedup_by(|a, b| a.0.as_os_str() == b.0.as_os_str());
-        let mut inputs = self.inspect_all(&found.files)?;
-        inputs.retain(|input| input.size > 0);
+        let mut inputs = Vec::with_capacity(found.files.len());
+        for input in self.inspect_all(&found.files)?.into_iter().filter(|input| input.size > 0) {
+            match Packing::of_content(&input.path, &input.head) {
+                None => inputs.push(input),
+                Some(packing) if input.named && tolerate != Tolerate::Anything => {
+                    let message = format!("`{}`: Weir cannot read this {}", input.origin(), packing.name);
+                    return Err(Problem::new(message).help(packing.remedy()).under("path").into());
+                }
+                Some(packing) => found.skip_packed(packing),
+            }
+        }
         Ok(Listing { inputs, skipped: found.skipped })
     }
 
@@ -106,7 +122,10 @@ impl Paths {
             } else if entry.file_type().is_file() && self.takes(entry.path()) {
                 found.files.push((entry.into_path(), false));
             } else if !entry.file_type().is_dir() {
-                found.skip("file of another format");
+                match Packing::of_name(entry.path()) {
+                    Some(packing) => found.skip_packed(packing),
+                    None => found.skip("file of another format"),
+                }
             }
         }
         Ok(())

@@ -11,7 +11,7 @@ use super::tariff::{Deal, Tariff};
 use super::{names, providers};
 
 /// Raise this when the same catalogue and configuration come to give another price.
-const RULES_VERSION: u32 = 1;
+const RULES_VERSION: u32 = 2;
 
 /// The columns of `model_calls` that choose a [`Tariff`].
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -49,15 +49,12 @@ impl PriceBook {
         let (mut problems, mut scopes) = (Vec::new(), HashMap::new());
         for (index, entry) in config.models.iter().enumerate() {
             let checked = Contract::new(entry).and_then(|contract| {
-                match (scopes.insert(contract.scope.clone(), index), &contract.scope.model) {
-                    (Some(earlier), _) => {
+                match scopes.insert(contract.scope.clone(), index) {
+                    Some(earlier) => {
                         Err(Problem::new(format!("entry {} covers the same calls", earlier + 1))
                             .help("remove one, or give each its own `from` and `until`"))
                     }
-                    (_, Some(model)) if contract.discount.is_some() && !book.is_listed(model) => {
-                        Err(book.unknown(model, "has no list price to discount").under("model"))
-                    }
-                    _ => Ok(contract),
+                    None => book.check_names(&contract, entry.unlisted).map(|()| contract),
                 }
             });
             match checked {
@@ -90,15 +87,11 @@ impl PriceBook {
         spelt_out.or_else(|| self.catalogue.find(providers::infer(name)?, name))
     }
 
-    fn lists(&self, model: &str) -> bool {
+    pub(super) fn lists(&self, model: &str) -> bool {
         self.catalogue.mentions(model) || self.by_name(model).is_some()
     }
 
-    fn is_listed(&self, pattern: &str) -> bool {
-        pattern.contains('*') || self.aliases.contains_key(pattern) || self.lists(pattern)
-    }
-
-    fn unknown(&self, model: &str, fault: &str) -> Problem {
+    pub(super) fn unknown(&self, model: &str, fault: &str) -> Problem {
         let listed = self.catalogue.listings().flat_map(|listing| listing.names());
         let problem = Problem::new(format!("`{model}` {fault}")).suggest(model, listed);
         match problem.help.as_ref().is_some_and(|help| help.starts_with("did you mean")) {
@@ -127,6 +120,7 @@ impl PriceBook {
 
         // An alias is the user's word on what to charge, so it may lead to another provider's list.
         let listing = self.catalogue.find(provider, model).or_else(|| self.by_name(alias?));
+        listing.iter().for_each(|listing| listing.respell(&mut spellings));
         let card = listing.map(|listing| listing.card()).transpose()?;
         let name = match listing {
             Some(listing) => format!("{}/{}", listing.provider, listing.model()),

@@ -49,6 +49,15 @@ impl<'a> Listing<'a> {
         self.names().next().unwrap_or_default()
     }
 
+    /// Adds the line's other ways to write these names. Its further names may be of other models.
+    pub fn respell(self, spellings: &mut Vec<String>) {
+        for name in self.names() {
+            if spellings.iter().any(|known| names::words(known) == names::words(name)) {
+                spellings.push(name.to_owned());
+            }
+        }
+    }
+
     pub fn card(self) -> Result<Card> {
         self.card.parse().map_err(|cause| {
             Error::Refused(format!("the catalogue's line for {}/{}: {cause}", self.provider, self.model()))
@@ -107,6 +116,11 @@ impl Catalogue {
     /// Whether any provider lists the model.
     pub fn mentions(&self, model: &str) -> bool {
         names::spellings("", model).iter().any(|name| search("", &self.text, name).is_some())
+    }
+
+    /// What follows `key` wherever a card has it, such as each tier after `tier=`.
+    pub fn words(&self, key: &str) -> impl Iterator<Item = &str> {
+        self.text.split(key).skip(1).filter_map(|rest| rest.split([' ', '=', '\n']).next())
     }
 
     fn section(&self, provider: &str) -> Option<(&str, &str)> {

@@ -49,6 +49,9 @@ pub struct ModelPrice {
     pub from: Option<Moment>,
     /// Only calls before this date (UTC) or RFC 3339 time.
     pub until: Option<Moment>,
+    /// The model, provider or tier is meant as written, though the catalogue has one with nearly that name.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unlisted: bool,
     /// The calls cost nothing.
     pub free: bool,
     /// What comes off the list price, such as `15%`.

@@ -18,6 +18,7 @@ mod show;
 mod tariff;
 #[cfg(test)]
 mod tests;
+mod typos;
 
 pub use book::{PriceBook, Route};
 pub use call::Call;

@@ -52,6 +52,12 @@ pub(super) fn spellings(provider: &str, model: &str) -> Vec<String> {
     spellings
 }
 
+/// Equal for two ways to write one model's name: `claude-sonnet-4-5` and `claude-4.5-sonnet`.
+pub(super) fn words(model: &str) -> (Vec<&str>, Vec<&str>) {
+    let words = model.split(['-', '.', '_', ' ']).filter(|word| !["0", "latest"].contains(word));
+    words.partition(|word| word.starts_with(|c: char| c.is_ascii_digit()))
+}
+
 pub(super) fn without_geography(model: &str) -> Option<&str> {
     GEOGRAPHIES.iter().find_map(|prefix| model.strip_prefix(prefix))
 }

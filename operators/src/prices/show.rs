@@ -8,13 +8,26 @@ use weir_engine::{Result, money};
 use super::card::{Card, Sheet};
 use super::contract::STANDARD;
 use super::rates::{Rates, Unit};
-use super::{PriceBook, names};
+use super::{PriceBook, names, providers};
 
 /// These get a column each; the others share `other_rates`.
 const COLUMNS: [Unit; 4] = [Unit::Input, Unit::CacheRead, Unit::CacheWrite, Unit::Output];
 
+/// The order of the rows.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    /// An entry or alias that a call of the very name would meet.
+    OwnExact,
+    Exact,
+    Own,
+    Vendor,
+    #[default]
+    Other,
+}
+
 #[derive(Default)]
 struct Row {
+    rank: Rank,
     provider: Option<String>,
     model: String,
     tier: Option<String>,
@@ -25,19 +38,27 @@ struct Row {
 }
 
 impl PriceBook {
-    /// The user's entries and aliases, then list prices, for each `provider/model` that contains
-    /// `pattern` (`*` stands for any text), and for the model that a call of that name would get.
+    /// What a call named `pattern` would get, then the user's entries and aliases and the list prices
+    /// for each `provider/model` that contains it (`*` stands for any text), the vendor's own first.
     pub fn show(&self, pattern: Option<&str>, at_micros: i64) -> Result<RecordBatch> {
         let name = pattern.unwrap_or_default().trim().to_lowercase();
         let pattern = format!("*{name}*");
         let wanted = |provider: &str, model: &str| names::fits(&pattern, &format!("{provider}/{model}"));
+        let priced_as = self.aliases.get(&name).unwrap_or(&name);
+        let exact = self.by_name(priced_as);
+        let vendor = exact.map(|listing| listing.provider).or_else(|| providers::infer(priced_as));
+        let mut spellings = names::spellings(vendor.unwrap_or_default(), priced_as);
+        spellings.push(name.clone());
+        exact.iter().for_each(|listing| listing.respell(&mut spellings));
         let mut rows = Vec::new();
 
         for (index, contract) in &self.contracts {
             let scope = &contract.scope;
             let model = scope.model.as_deref().unwrap_or("*");
-            let fits =
-                wanted(scope.provider.as_deref().unwrap_or_default(), model) || names::fits(model, &name);
+            let is_named = spellings.iter().any(|name| names::fits(model, name));
+            let applies =
+                is_named && scope.provider.as_deref().is_none_or(|provider| Some(provider) == vendor);
+            let fits = is_named || wanted(scope.provider.as_deref().unwrap_or_default(), model);
             if fits && scope.dates.contains(&at_micros) {
                 let notes = [
                     contract.discount.map(|discount| format!("discount={}", String::from(discount))),
@@ -45,6 +66,7 @@ impl PriceBook {
                     scope.region.as_ref().map(|region| format!("region={region}")),
                 ];
                 rows.push(Row {
+                    rank: if applies && !name.is_empty() { Rank::OwnExact } else { Rank::Own },
                     provider: scope.provider.clone(),
                     model: model.to_owned(),
                     tier: scope.tier.clone(),
@@ -58,20 +80,24 @@ impl PriceBook {
         let mut aliases: Vec<_> = self.aliases.iter().filter(|(alias, _)| wanted("", alias)).collect();
         aliases.sort();
         rows.extend(aliases.into_iter().map(|(alias, model)| Row {
+            rank: if *alias == name { Rank::OwnExact } else { Rank::Own },
             model: alias.clone(),
             notes: vec![format!("priced as {model}")],
             source: "prices.aliases".to_owned(),
             ..Row::default()
         }));
 
-        let model = self.aliases.get(&name).unwrap_or(&name);
-        let exact = self.by_name(model);
         for listing in self.catalogue.listings() {
             let is_exact =
                 exact.is_some_and(|e| (e.provider, e.model()) == (listing.provider, listing.model()));
             if !is_exact && !listing.names().any(|model| wanted(listing.provider, model)) {
                 continue;
             }
+            let rank = match is_exact {
+                true => Rank::Exact,
+                false if Some(listing.provider) == vendor => Rank::Vendor,
+                false => Rank::Other,
+            };
             let card = listing.card()?;
             let regions = card
                 .regions
@@ -79,6 +105,7 @@ impl PriceBook {
                 .map(|(region, factor)| format!("region:{region}={}", money::format(*factor, money::SCALE)));
             rows.extend(in_force(&card, at_micros).map(|sheet| {
                 Row {
+                    rank,
                     provider: Some(listing.provider.to_owned()),
                     model: listing.model().to_owned(),
                     tier: Some(sheet.tier.clone().unwrap_or_else(|| STANDARD.to_owned())),
@@ -94,6 +121,7 @@ impl PriceBook {
                 }
             }));
         }
+        rows.sort_by_key(|row| row.rank);
         table(&rows)
     }
 }

@@ -7,7 +7,7 @@ use weir_engine::{Problem, Result};
 use super::cells::{Kind, Spelling};
 use super::numbers::Doubt;
 use super::parquet;
-use super::sheet::{Member, Wanted, find, members};
+use super::sheet::{Member, Sample, Wanted, find, members};
 use crate::file::Format;
 use crate::file::frames::{Body, Frames, Grammar};
 use crate::file::input::Input;
@@ -19,13 +19,16 @@ const SAMPLE_BYTES: u64 = 16 << 20;
 const MOST_COLUMNS: usize = 2_000;
 
 /// Each column's kind, once it has had a value.
-type Seen = IndexMap<String, Option<Kind>>;
+type Seen = IndexMap<String, (Option<Kind>, Sample)>;
 
-fn widen(seen: &mut Option<Kind>, kind: impl FnOnce() -> Kind) {
-    if *seen == Some(Kind::Text) {
-        return;
-    }
-    *seen = Some(match (*seen, kind()) {
+fn widen((seen, sample): &mut (Option<Kind>, Sample), kind: Kind) {
+    *seen = Some(common(*seen, kind));
+    let typed = Some(common(sample.besides_text, kind)).filter(|kind| *kind != Kind::Text);
+    sample.besides_text = typed.or(sample.besides_text);
+}
+
+fn common(seen: Option<Kind>, kind: Kind) -> Kind {
+    match (seen, kind) {
         (None, kind) => kind,
         (Some(old), new) if old == new => new,
         (Some(Kind::Fine), Kind::Integer | Kind::Decimal)
@@ -33,7 +36,7 @@ fn widen(seen: &mut Option<Kind>, kind: impl FnOnce() -> Kind) {
         (Some(Kind::Decimal), Kind::Integer) | (Some(Kind::Integer), Kind::Decimal) => Kind::Decimal,
         (Some(Kind::Time), Kind::Date) | (Some(Kind::Date), Kind::Time) => Kind::Time,
         _ => Kind::Text,
-    });
+    }
 }
 
 fn kind_of_string(text: &str, spelling: &Spelling) -> Kind {
@@ -86,7 +89,7 @@ fn sample(input: &Input, shape: &Shape, share: usize, seen: &mut Seen) -> std::i
         let earlier: Vec<String> = seen.keys().cloned().collect();
         for name in csv.names() {
             let known = find(&earlier, &name).filter(|index| !places.contains(index));
-            places.push(known.unwrap_or_else(|| seen.insert_full(name, None).0));
+            places.push(known.unwrap_or_else(|| seen.insert_full(name, Default::default()).0));
         }
         style = Some(csv.style);
         style.iter_mut().for_each(|style| style.decimal_comma = shape.decimal_comma.or(style.decimal_comma));
@@ -101,7 +104,7 @@ fn sample(input: &Input, shape: &Shape, share: usize, seen: &mut Seen) -> std::i
             let is_total = csv.is_total(record, false);
             for (index, place) in places.iter().enumerate().filter(|_| !is_total) {
                 if let Some(cell) = csv.cell(record, index) {
-                    widen(&mut seen[*place], || kind_of_cell(&cell, &spelling));
+                    widen(&mut seen[*place], kind_of_cell(&cell, &spelling));
                 }
             }
             continue;
@@ -113,7 +116,7 @@ fn sample(input: &Input, shape: &Shape, share: usize, seen: &mut Seen) -> std::i
         }
         for (key, member) in found {
             let kind = seen.entry(key).or_default();
-            member.iter().for_each(|member| widen(kind, || kind_of_member(member, &spelling)));
+            member.iter().for_each(|member| widen(kind, kind_of_member(member, &spelling)));
         }
         if frame.end > (SAMPLE_BYTES / share as u64).max(64 << 10) || seen.len() > MOST_COLUMNS {
             break;
@@ -128,7 +131,7 @@ pub fn columns(inputs: &[Input], shape: &Shape) -> Result<Vec<Wanted>> {
         match input.format {
             Format::Parquet => {
                 for column in fields(input)?.iter().map(Wanted::like) {
-                    widen(seen.entry(column.name).or_default(), || column.kind);
+                    widen(seen.entry(column.name).or_default(), column.kind);
                 }
             }
             Format::Sse | Format::Eventstream => {}
@@ -139,7 +142,11 @@ pub fn columns(inputs: &[Input], shape: &Shape) -> Result<Vec<Wanted>> {
             return Err(problem.help("declare those you need in `schema`").under("path").into());
         }
     }
-    Ok(seen.iter().map(|(name, kind)| Wanted::new(name, name, kind.unwrap_or(Kind::Text))).collect())
+    let columns = seen.iter().map(|(name, (kind, sample))| Wanted {
+        sample: Some(*sample),
+        ..Wanted::new(name, name, kind.unwrap_or(Kind::Text))
+    });
+    Ok(columns.collect())
 }
 
 /// A file that is not sound Parquet has none, and is rejected when it is read.

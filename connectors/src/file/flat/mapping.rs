@@ -1,21 +1,21 @@
 //! Makes events from a flat table: by the user's `columns`, by matching names, and by derivation.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, StringViewArray};
-use arrow::datatypes::{Fields, Int64Type, Schema, SchemaRef};
+use arrow::array::{Array, ArrayRef, RecordBatch};
+use arrow::datatypes::{Fields, Schema, SchemaRef};
+use datafusion::common::DFSchema;
 use datafusion::execution::{SessionState, TaskContext};
-use foldhash::HashMap;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
-use weir_engine::events::{BUCKETS, Column, EventTable, SUBSETS, kind};
-use weir_engine::{Error, Problem, Result};
+use weir_engine::events::{Column, EventTable, kind};
+use weir_engine::{Error, Problem, Result, sql};
 
 use super::cells::{Kind, Spelling};
-use super::loose;
+use super::events::{CALL_COUNTS, Columns, Events, ID_COLUMNS, unknown_count};
 use super::sheet::{Wanted, find};
-use crate::dialects::{id_scope, provider_name, tier_name};
+use super::{loose, operands};
+use crate::dialects::{LEDGER, provider_name, tier_name};
 use crate::file::attribution::Attribution;
 use crate::file::decoding::gather;
 use crate::file::formula::{Compiled, Formula};
@@ -34,15 +34,6 @@ const SYNONYMS: &[(&str, &[&str])] = &[
     ("cache_read_tokens", &["cache_read_input_tokens"]),
     ("cache_write_tokens", &["cache_creation_input_tokens", "cache_creation_tokens"]),
     ("event_time", &["timestamp", "created_at", "datetime", "date", "time"]),
-];
-
-/// Subsets, by the start of their names, and the bucket that holds them.
-const PARTS: &[(&str, &str)] = &[
-    ("reasoning_", "output_tokens"),
-    ("output_", "output_tokens"),
-    ("input_", "input_tokens"),
-    ("cache_read_", "cache_read_tokens"),
-    ("cache_write_", "cache_write_tokens"),
 ];
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -85,6 +76,15 @@ impl Mapping {
             }
         }
         let mut inputs: Vec<Wanted> = scope.into_values().collect();
+        let sampled = DFSchema::try_from(schema_of(&inputs))?;
+        for column in mappable(table) {
+            // A mistake in the SQL is reported below.
+            if let Some(Ok(parsed)) =
+                columns.get(column.name).map(|text| sql::expression(state, text, &sampled, &[]))
+            {
+                operands::settle(&parsed, Kind::of_event(&column), &mut inputs);
+            }
+        }
         let (mut mapping, mut problems, schema) = (Self::default(), Vec::new(), schema_of(&inputs));
         for (name, text) in columns {
             let Some(column) = mappable(table).find(|column| column.name == name) else {
@@ -121,6 +121,12 @@ impl Mapping {
         self.direct.iter().any(|column| column.name == name) || self.formulas.iter().any(|f| f.target == name)
     }
 
+    /// Columns that are no event's, but tell which call a row is and whether it is one.
+    fn clues(&self, table: EventTable) -> impl Iterator<Item = &'static str> {
+        let ids = ID_COLUMNS.into_iter().filter(|_| !self.sets("call_id"));
+        ids.chain(CALL_COUNTS).filter(move |_| table == EventTable::ModelCalls)
+    }
+
     /// The columns to take from a table with this header. The error says what is missing.
     pub fn wanted(
         &self,
@@ -142,6 +148,13 @@ impl Mapping {
                 wanted.push(Wanted::new(column.name, &header[index], Kind::of_event(&column)));
             }
         }
+        if table == EventTable::ModelCalls
+            && ["entry", "calls"].iter().all(|name| find(header, name).is_some())
+        {
+            return Err(LEDGER.into());
+        }
+        let clues = self.clues(table).filter_map(|name| Some((name, &header[find(header, name)?])));
+        wanted.extend(clues.map(|(name, from)| Wanted::new(name, from, Kind::Text)));
         let has = |name: &str| {
             self.sets(name)
                 || wanted.iter().any(|c| c.name == name)
@@ -186,15 +199,19 @@ impl Mapping {
                 wanted.push(Wanted::new(column.name, column.name, Kind::of_event(&column)));
             }
         }
+        for name in self.clues(table) {
+            if wanted.iter().all(|known| known.name != name) {
+                wanted.push(Wanted::new(name, name, Kind::Text));
+            }
+        }
         Ok(Some(wanted))
     }
 }
 
-type Columns = HashMap<String, ArrayRef>;
-
 pub struct Mapper {
     inputs: SchemaRef,
-    formulas: Vec<Compiled>,
+    /// Each with the numbers that it reads, if it gives a count of tokens.
+    formulas: Vec<(Compiled, Vec<usize>)>,
     table: Option<EventTable>,
     provider: Option<String>,
 }
@@ -202,7 +219,13 @@ pub struct Mapper {
 impl Mapper {
     pub fn new(shape: &Shape, context: &TaskContext) -> Result<Self> {
         let inputs = Arc::new(schema_of(&shape.mapping.inputs));
-        let formulas = shape.mapping.formulas.iter().map(|formula| formula.compile(&inputs, context));
+        let formulas = shape.mapping.formulas.iter().map(|formula| {
+            let terms = formula.inputs.iter().filter_map(|name| inputs.index_of(name).ok());
+            let is_term = |index: &usize| {
+                formula.target.ends_with("_tokens") && inputs.field(*index).data_type().is_numeric()
+            };
+            Ok((formula.compile(&inputs, context)?, terms.filter(is_term).collect()))
+        });
         let formulas = formulas.collect::<Result<_>>()?;
         Ok(Self { inputs, formulas, table: shape.events, provider: shape.options.provider.clone() })
     }
@@ -214,8 +237,16 @@ impl Mapper {
         let mut events = Events { columns: names.zip(cells.columns().iter().cloned()).collect(), rows };
         let inputs =
             assemble(&self.inputs, rows, |name| events.columns.get(&format!("{INPUT}{name}")).cloned())?;
-        for formula in &self.formulas {
-            events.columns.insert(formula.target.clone(), formula.evaluate(&inputs, spelling, faults)?);
+        for (formula, terms) in &self.formulas {
+            let values = formula.evaluate(&inputs, spelling, faults)?;
+            let terms: Vec<&ArrayRef> = terms.iter().map(|index| inputs.column(*index)).collect();
+            // One blank term makes a sum null, and the others must not be lost with it.
+            for row in (0..rows).filter(|row| values.is_null(*row)) {
+                if terms.iter().any(|term| term.is_null(row)) && terms.iter().any(|term| term.is_valid(row)) {
+                    faults.add(row, unknown_count(&formula.target));
+                }
+            }
+            events.columns.insert(formula.target.clone(), values);
         }
         events.fill_count("part", 0);
         events.fill_text("dialect", Some("table"));
@@ -224,6 +255,7 @@ impl Mapper {
                 events.fill_text("kind", Some(kind::CALL));
                 events.fill_text("provider", self.provider.as_deref());
                 events.fill_count("precedence", PRECEDENCE);
+                events.require_single_calls(spelling, faults);
                 events.identify();
                 events.respell("provider", provider_name);
                 events.respell("service_tier", tier_name);
@@ -234,89 +266,5 @@ impl Mapper {
             | None => {}
         }
         Ok(events.columns)
-    }
-}
-
-struct Events {
-    columns: Columns,
-    rows: usize,
-}
-
-impl Events {
-    fn texts(&self, name: &str) -> StringViewArray {
-        self.columns
-            .get(name)
-            .map_or_else(|| StringViewArray::new_null(self.rows), |c| c.as_string_view().clone())
-    }
-
-    fn counts(&self, name: &str) -> Int64Array {
-        let given = self.columns.get(name).map(|column| column.as_primitive::<Int64Type>().clone());
-        given.unwrap_or_else(|| Int64Array::new_null(self.rows))
-    }
-
-    fn set(&mut self, name: &str, column: impl Array + 'static) {
-        self.columns.insert(name.to_owned(), Arc::new(column));
-    }
-
-    fn fill_text(&mut self, name: &str, default: Option<&str>) {
-        self.set(name, self.texts(name).iter().map(|text| text.or(default)).collect::<StringViewArray>());
-    }
-
-    fn fill_count(&mut self, name: &str, default: i64) {
-        self.set(name, Int64Array::from_iter_values(self.counts(name).iter().map(|n| n.unwrap_or(default))));
-    }
-
-    fn require(&self, names: &[&str], faults: &mut Faults) {
-        for name in names {
-            let is_missing = |row: &usize| self.columns.get(*name).is_none_or(|column| column.is_null(*row));
-            (0..self.rows).filter(is_missing).for_each(|row| faults.add(row, format!("`{name}` is empty")));
-        }
-    }
-
-    fn identify(&mut self) {
-        let (ids, stated) = (self.texts("call_id"), self.texts("id_scope"));
-        let scopes: StringViewArray = ids
-            .iter()
-            .zip(&stated)
-            .map(|(id, stated)| id.and_then(|id| stated.or_else(|| id_scope(id))))
-            .collect();
-        self.set(
-            "call_id",
-            ids.iter().zip(&scopes).map(|(id, scope)| scope.and(id)).collect::<StringViewArray>(),
-        );
-        self.set("id_scope", scopes);
-    }
-
-    fn respell(&mut self, name: &str, ours: fn(&str) -> Option<Cow<'_, str>>) {
-        self.set(name, self.texts(name).iter().map(|text| text.and_then(ours)).collect::<StringViewArray>());
-    }
-
-    fn add_up(&mut self, faults: &mut Faults) {
-        let names = BUCKETS.iter().map(|bucket| bucket.name).filter(|name| *name != "total_tokens");
-        let buckets: Vec<(&str, Int64Array)> = names.map(|name| (name, self.counts(name))).collect();
-        let sum = |row| {
-            buckets.iter().filter(|(_, n)| n.is_valid(row)).map(|(_, n)| n.value(row)).reduce(|a, b| a + b)
-        };
-        let totals: Int64Array = (0..self.rows).map(sum).collect();
-        for (row, (stated, total)) in self.counts("total_tokens").iter().zip(&totals).enumerate() {
-            if stated.is_some_and(|stated| stated != total.unwrap_or(0)) {
-                let cause = "`total_tokens` is not the sum of the buckets; `input_tokens` must leave out cached tokens";
-                faults.add(row, cause.into());
-            }
-        }
-        for (name, counts) in &buckets {
-            let filled = counts.iter().zip(&totals).map(|(count, total)| total.map(|_| count.unwrap_or(0)));
-            self.set(name, filled.collect::<Int64Array>());
-        }
-        self.set("total_tokens", totals);
-        for Column { name, .. } in SUBSETS {
-            self.fill_count(name, 0);
-            let Some((_, bucket)) = PARTS.iter().find(|(start, _)| name.starts_with(start)) else { continue };
-            for (row, (part, whole)) in self.counts(name).iter().zip(&self.counts(bucket)).enumerate() {
-                if part > whole.or(Some(0)) {
-                    faults.add(row, format!("`{name}` is more than `{bucket}`, of which it is a part"));
-                }
-            }
-        }
     }
 }

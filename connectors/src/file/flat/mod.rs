@@ -1,9 +1,11 @@
 //! Flat tables: CSV, Parquet, and JSON whose keys are columns.
 
 pub mod cells;
+mod events;
 pub mod infer;
 pub mod mapping;
 pub mod numbers;
+mod operands;
 pub mod parquet;
 pub mod sheet;
 

@@ -29,11 +29,21 @@ pub struct Wanted {
     /// Its name in the file.
     pub from: String,
     pub kind: Kind,
+    /// `None` if the kind was declared.
+    #[serde(skip)]
+    pub sample: Option<Sample>,
+}
+
+/// What the first records showed of a column.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Sample {
+    /// Its kind without its stray cells.
+    pub besides_text: Option<Kind>,
 }
 
 impl Wanted {
     pub fn new(name: &str, from: &str, kind: Kind) -> Self {
-        Self { name: name.to_owned(), from: from.to_owned(), kind }
+        Self { name: name.to_owned(), from: from.to_owned(), kind, sample: None }
     }
 
     pub fn like(field: &Field) -> Self {

@@ -1,4 +1,5 @@
 mod config;
+mod mappings;
 mod records;
 mod runs;
 mod tables;

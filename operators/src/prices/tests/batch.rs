@@ -98,8 +98,8 @@ fn show_gives_the_rates_in_force() {
             |rate: Option<i128>| rate.map(|rate| money::format(rate, money::SCALE)).unwrap_or_default();
         rates.map(|(tier, rate)| format!("{}:{}", tier.unwrap_or("own"), amount(rate))).collect()
     };
-    assert_eq!(shown("big", NOW), ["own:", "standard:5", "batch:2.5", "fast:30"]);
-    assert_eq!(shown("big", "2026-03-01")[1..3], ["standard:5", "standard:10"]);
+    assert_eq!(shown("big", NOW), ["own:4", "own:", "standard:5", "batch:2.5", "fast:30"]);
+    assert_eq!(shown("big", "2026-03-01")[2..4], ["standard:5", "standard:10"]);
     assert_eq!(shown("Claude-Opus-4-6", NOW)[..2], ["own:4", "standard:5"]);
     assert_eq!(shown("anthropic/*-3-opus", NOW)[0], "standard:15");
     let peak = shown("deepseek/deepseek-reasoner", "2025-06-01T12:00:00Z");
@@ -108,4 +108,9 @@ fn show_gives_the_rates_in_force() {
         (vec!["standard:0.55".into()], vec!["standard:0.135".into()])
     );
     assert!(shown("no such model", NOW).is_empty());
+
+    let table = book.show(Some("gpt-5"), parse_time(NOW).unwrap()).unwrap();
+    assert_eq!(table["model"].as_string_view().value(0), "gpt-5");
+    let providers: Vec<&str> = table["provider"].as_string_view().iter().flatten().collect();
+    assert!(providers.is_sorted_by_key(|provider| *provider != "openai") && providers.contains(&"azure"));
 }

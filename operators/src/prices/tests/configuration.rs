@@ -23,6 +23,18 @@ fn mistakes_name_their_key_and_cause() {
         ("models: [{free: true, from: 2026-02-01, until: 2026-02-01}]", "models.0.until: "),
         ("models: [{model: m, input: 1}, {model: M, input: 2}]", "models.1: entry 1 covers the same calls"),
         ("models: [{model: claude-sonet-4-5, discount: 5%}]", "did you mean `claude-sonnet-4-5`?"),
+        ("models: [{provider: antropic, discount: 10%}]", "did you mean `anthropic`?"),
+        ("models: [{provider: ollama, discount: 10%}]", "provider: `ollama` has no list price"),
+        ("{models: [{provider: antropic, discount: 1%}], aliases: {a: o3}}", "did you mean `anthropic`?"),
+        ("models: [{provider: antropic, input: 1}]", "did you mean `anthropic`?"),
+        ("models: [{provider: openai, model: claude-opus-4-6, discount: 1%}]", "to discount at openai"),
+        ("models: [{model: 'cluade-*', discount: 1%}]", "fits no model"),
+        ("models: [{service_tier: btach, discount: 10%}]", "did you mean `batch`?"),
+        ("models: [{service_tier: scale, discount: 10%}]", "service_tier: `scale` has no list price"),
+        ("models: [{service_tier: btach, input: 1}]", "did you mean `batch`?"),
+        ("models: [{region: gobal, input: 1}]", "did you mean `global`?"),
+        ("models: [{model: claude-sonet-4-5, input: 1}]", "`claude-sonnet-4-5`? If the name is right"),
+        ("models: [{model: gpt4o-mini, free: true}]", "unlisted: true"),
         ("aliases: {a: gtp-5}", "aliases.a: `gtp-5` is neither in the catalogue nor under `models`"),
         ("aliases: {a: gpt-5, A: gpt-4o}", "aliases.a: another alias differs"),
         ("catalogue: no/such/file", "catalogue: cannot read"),
@@ -32,6 +44,22 @@ fn mistakes_name_their_key_and_cause() {
     }
     let both = mistakes("{models: [{model: m}], aliases: {a: b}}");
     assert!(both.contains("models.0") && both.contains("aliases.a"), "{both}");
+}
+
+#[test]
+fn an_entry_covers_the_model_that_it_means() {
+    for (entry, logged) in [
+        ("model: claude-sonnet-4.5, discount: 100%", "claude-sonnet-4-5-20250929"),
+        ("model: claude-sonnet-4-5, discount: 100%", "claude-sonnet-4.5"),
+        ("model: claude-opus-4-0, discount: 100%", "claude-opus-4-20250514"),
+        ("model: 'anthropic/claude-*', discount: 100%", "anthropic/claude-haiku-4-5"),
+        ("model: 'claude-haiku-4-5-2025*', discount: 100%", "claude-haiku-4-5-20251001"),
+        ("model: claude-sonet-4-5, unlisted: true, input: 0", "claude-sonet-4-5"),
+    ] {
+        let call = row(json!({"model": logged, "input_tokens": 1, "event_time": "2026-06-01T12:00:00Z"}));
+        let found = price(&mut pricer(&book(&format!("models: [{{{entry}}}]"))), &[call]).remove(0);
+        assert_eq!((found.cost, &*found.status), (Some(0), "negotiated"), "{entry}");
+    }
 }
 
 #[test]
