@@ -22,7 +22,7 @@ rust_is_recent() {
 }
 
 install_tools() {
-    has cc || apt_install build-essential
+    { has cc && has c++ && has make && has perl; } || apt_install build-essential perl
     PATH="$PATH:${CARGO_HOME:-$HOME/.cargo}/bin"
     rust_is_recent && return
     PATH="${CARGO_HOME:-$HOME/.cargo}/bin:$PATH"

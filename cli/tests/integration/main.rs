@@ -14,6 +14,7 @@ mod properties;
 mod push;
 mod reference;
 mod runs;
+mod soak;
 mod state;
 mod steps;
 mod streams;
