@@ -1,16 +1,16 @@
 """Times Weir beside its peers: decode, deduplicate, price, and sum by payer, model and day."""
 
 import argparse
-import json
 import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from harness import inputs, report, tools
+from harness.host import REPOSITORY, build_weir
 from harness.inputs import Input
 from harness.report import Result
-from harness.tools import REPOSITORY, Sample, Tool
+from harness.tools import Sample, Tool
 from harness.totals import BenchmarkError
 
 CALLS = {"claude": 120_000, "openai": 1_000_000}
@@ -44,14 +44,6 @@ def parse_arguments() -> argparse.Namespace:
     if arguments.scale <= 0 or arguments.runs < 1:
         parser.error("--scale and --runs must be positive")
     return arguments
-
-
-def build_weir() -> Path:
-    command = ["cargo", "build", "--release", "--locked", "--message-format=json-render-diagnostics"]
-    messages = map(json.loads, subprocess.check_output(command, cwd=REPOSITORY).splitlines())
-    return next(
-        Path(m["executable"]) for m in messages if m.get("executable") and m["target"]["name"] == "weir"
-    )
 
 
 def prepare(case: str, data: Path, scale: float) -> Input:

@@ -1,14 +1,12 @@
 """The results as Markdown."""
 
-import os
-import platform
-import re
 import subprocess
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from statistics import median
 
+from harness.host import machine
 from harness.tools import WEIR_USAGE, Sample, Tool, ccusage_binary
 
 
@@ -24,22 +22,14 @@ class Result:
 
 
 def heading(weir: Path | None, peers: Path, runs: int) -> str:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
     programs = [program for program in (weir, ccusage_binary(peers)) if program]
     versions = [subprocess.check_output([program, "--version"], text=True).strip() for program in programs]
     versions += [f"{name} {version(name)}" for name in ("chdb-core", "duckdb", "duckdb-cli", "polars")]
     return (
-        f"{processor()}, {cores} cores, {memory:.0f} GiB, {platform.system()} {platform.machine()}.\n"
+        f"{machine()}\n"
         f"{', '.join(versions)}.\n"
         f"Median of {runs} interleaved runs, warm cache. Every run's totals were checked, group by group."
     )
-
-
-def processor() -> str:
-    cpuinfo = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
-    return named[1] if named else platform.processor()
 
 
 def table(title: str, results: list[Result]) -> str:

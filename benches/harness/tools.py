@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness import totals
+from harness.host import REPOSITORY
 from harness.inputs import Input
 from harness.inputs.claude_code import project_folder
 from harness.peers import clickhouse, duckdb, polars
 from harness.totals import NANOS, BenchmarkError, Group, Sums, Totals
 
-REPOSITORY = Path(__file__).resolve().parents[2]
 RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 WEIR_USAGE = "weir usage"
 

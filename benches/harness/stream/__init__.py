@@ -1,0 +1,1 @@
+"""The stream benchmark: Kafka, then the meter, then one-minute windows, then Kafka."""
