@@ -31,6 +31,11 @@ impl Lane {
         waiting.map_or(self.fetched, |(offset, _)| *offset as i64)
     }
 
+    /// How many offsets have been fetched and not taken.
+    pub fn waiting(&self) -> u64 {
+        (self.fetched - self.next()) as u64
+    }
+
     pub fn is_complete(&self) -> bool {
         self.end.is_some_and(|end| self.fetched >= end)
     }

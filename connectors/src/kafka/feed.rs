@@ -82,6 +82,10 @@ impl Feed {
         !waited.unwrap_or_else(PoisonError::into_inner).1.timed_out()
     }
 
+    pub fn waiting(&self) -> u64 {
+        lock(&self.shared.state).buffer.lanes.iter().map(Lane::waiting).sum()
+    }
+
     /// Takes messages, and tells `advance` where each partition then stands. A fault follows the last of them.
     pub fn take(&self, budget: usize, mut advance: impl FnMut(&Partition, i64)) -> Result<Vec<Chunk>, Fault> {
         let mut state = lock(&self.shared.state);

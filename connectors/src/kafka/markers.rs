@@ -3,6 +3,7 @@
 //! A marker is part of its delivery's transaction. A group's offset would do too, but expires within days.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::client::DefaultClientContext;
@@ -72,9 +73,16 @@ pub fn last_epoch(cluster: &Cluster, topic: &str, sink: &str) -> Result<Option<u
     let action = format!("asking Kafka for the offsets of `{topic}`");
     let client: BaseConsumer =
         config.set("isolation.level", "read_uncommitted").create().map_err(Fault::during(&action))?;
-    let (first, end) = client.fetch_watermarks(topic, 0, PATIENCE).map_err(Fault::during(&action))?;
-    let deadline = std::time::Instant::now() + PATIENCE;
-    let check = || match std::time::Instant::now() < deadline {
+    let deadline = Instant::now() + PATIENCE;
+    let (first, end) = loop {
+        match client.fetch_watermarks(topic, 0, PATIENCE) {
+            // A topic that was just created has no leader for a moment.
+            Err(_) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(100)),
+            outcome => break outcome.map_err(Fault::during(&action))?,
+        }
+    };
+    let deadline = Instant::now() + PATIENCE;
+    let check = || match Instant::now() < deadline {
         true => Ok(()),
         false => Err(Fault::passing(format!(
             "cannot read `{topic}` to its end: Kafka is down, or another sink's transaction there is still open"

@@ -79,7 +79,7 @@ impl Reader {
         if flow.offsets != *from {
             self.confirm(&flow.offsets)?;
         }
-        let lag = flow.offsets.lag(seen.as_ref().unwrap_or(&flow.surveys));
+        let lag = flow.offsets.lag(seen.as_ref().unwrap_or(&flow.surveys)).max(flow.feed.waiting());
         let offsets = flow.offsets.clone();
         self.flow = Some(flow);
         Ok(Taken { chunks, offsets, lag })
