@@ -68,9 +68,11 @@ fn a_crash_at_any_step_loses_and_doubles_no_message() {
     let sandbox = set_up(&broker, "crash", 3, &format!("epoch_size: 600{COPY}"));
     for (point, round) in ["before-commit", "after-commit", "after-publish"].into_iter().zip(0..) {
         broker.produce("crash-in", calls(round * 14..(round + 1) * 14));
+        // Several epochs may go out in one delivery, so there need not be a second.
+        let passes = if point == "after-publish" { "" } else { "1*off->" };
         for _ in 0..2 {
             let mut crashing = sandbox.command(&["run", "p.yaml"]);
-            finish(crashing.env("FAILPOINTS", format!("{point}=1*off->return")), "").exits(1).says(point);
+            finish(crashing.env("FAILPOINTS", format!("{point}={passes}return")), "").exits(1).says(point);
         }
         sandbox.run().exits(0);
         assert_has(&broker, &sandbox, "crash", 0..(round + 1) * 14);
