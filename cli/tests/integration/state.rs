@@ -84,3 +84,17 @@ sinks:
         assert_eq!(listed, ["12,3"], "{runs} runs");
     }
 }
+
+#[test]
+fn many_small_epochs_leave_few_files_and_the_same_rows() {
+    let sandbox = Sandbox::with(&format!("epoch_size: 200\n{METERING}"));
+    let lines = (0..24).map(|line| format!("{{bad\n{}", call(line % 16, "acme", line as u64)));
+    sandbox.write("logs/a.jsonl", lines.collect::<String>());
+    sandbox.run().exits(3);
+    for table in ["usage-", "usage.reports-", "rejects-"] {
+        assert!(stored(&sandbox, "files", table, ".parquet").len() < 8, "{table}");
+    }
+    assert_eq!(sandbox.sql("SELECT count(*), sum(output_tokens) FROM usage"), ["16,248"]);
+    assert_eq!(sandbox.sql("SELECT count(*), sum(output_tokens) FROM usage_ledger"), ["32,248"]);
+    assert_eq!(sandbox.sql("SELECT count(*), count(DISTINCT line) FROM rejects"), ["24,24"]);
+}

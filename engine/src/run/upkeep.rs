@@ -7,8 +7,8 @@ use tokio::task::JoinHandle;
 
 use super::Run;
 use crate::pipeline::Destination;
-use crate::store::Manifest;
 use crate::store::upkeep::{self, Done, Expiry};
+use crate::store::{Manifest, REJECTS};
 use crate::{Edge, Error, Result, Takes, clock, hidden};
 
 #[derive(Default)]
@@ -77,12 +77,27 @@ impl Run {
             self.upkeep.running.insert(name.clone(), tokio::task::spawn_blocking(run));
             started = true;
         }
+        let is_taken = self.upkeep.running.contains_key(REJECTS)
+            || self.upkeep.finished.iter().any(|(done, _)| done == REJECTS);
+        if let Some(job) = upkeep::plan_rejects(&self.state.rejects).filter(|_| !is_taken) {
+            let (folder, pin) = (self.owner.folder.clone(), self.owner.folder.pin(self.state.epoch)?);
+            let run = move || {
+                let _pin = pin;
+                job.run(folder, REJECTS.to_owned(), &[], true)
+            };
+            self.upkeep.running.insert(REJECTS.to_owned(), tokio::task::spawn_blocking(run));
+            started = true;
+        }
         Ok(started)
     }
 
     pub(super) fn apply_upkeep(&mut self, next: &mut Manifest) -> Result<()> {
         self.upkeep.has_results();
         for (table, done) in std::mem::take(&mut self.upkeep.finished) {
+            if table == REJECTS {
+                done?.apply_to(&mut next.rejects);
+                continue;
+            }
             let Some(history) = next.histories.get_mut(&table) else { continue };
             let before = history.standing_rows();
             done?.apply(history);

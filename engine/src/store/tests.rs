@@ -277,7 +277,7 @@ fn upkeep_leaves_unsettled_files_and_gives_way_to_a_changed_table() {
 }
 
 #[tokio::test]
-async fn a_flipped_bit_anywhere_is_named_or_harmless() {
+async fn a_flipped_bit_is_named_in_a_data_file_and_mended_in_an_index() {
     let mut table = Table::new(7);
     table.change(3000, 0, 100_000);
     let (path, name) = (table.path(0), table.history.files[0].name.clone());

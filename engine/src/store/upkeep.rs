@@ -9,7 +9,8 @@ use arrow::datatypes::{DataType, Int64Type, SchemaRef, TimeUnit};
 
 use super::file::StoredFile;
 use super::standing::Numbers;
-use super::{DataFile, Folder, History, Staging, decode_schema};
+use super::{DataFile, Folder, History, REJECT_COLUMNS, Staging, decode_schema, encode_schema};
+use crate::events::schema_of;
 use crate::{Edge, Result};
 
 const FEWEST_FILES: usize = 8;
@@ -136,11 +137,21 @@ pub(crate) fn plan(history: &History, settled_epoch: u64, expiry: Option<&Expiry
         let due = |at: &usize| is_due(cutoff.as_ref(), *at) && is_due(cutoff_for(*at..at + 1).as_ref(), *at);
         (0..files.len()).find(due).map(|at| at..at + 1)
     };
-    let merging = (0..files.len()).find_map(|start| Some(start..start + mergeable(&files[start..])?));
-    let run = merging.or_else(expiring)?;
+    let run = first_merge(files).or_else(expiring)?;
     let (schema, columns) = (history.schema.clone(), history.columns.clone());
     let rewrite = Rewrite { schema, columns, edge, cutoff: cutoff_for(run.clone()) };
     Some(Job { inputs: files[run].to_vec(), rewrite: Some(rewrite) })
+}
+
+/// The same for a pipeline's rejects. The job's result goes to [`Done::apply_to`].
+pub(crate) fn plan_rejects(files: &[DataFile]) -> Option<Job> {
+    let inputs = files[first_merge(files)?].to_vec();
+    let (schema, columns) = (encode_schema(&schema_of(REJECT_COLUMNS)), (0..REJECT_COLUMNS.len()).collect());
+    Some(Job { inputs, rewrite: Some(Rewrite { schema, columns, edge: Edge::Append, cutoff: None }) })
+}
+
+fn first_merge(files: &[DataFile]) -> Option<std::ops::Range<usize>> {
+    (0..files.len()).find_map(|start| Some(start..start + mergeable(&files[start..])?))
 }
 
 /// The most files from the start that are worth merging. Only neighbours merge, to keep the order.
@@ -257,14 +268,18 @@ fn pairs(files: &[StoredFile], schema: &SchemaRef, (number, sign): (&str, &str))
 impl Done {
     /// Lists the result in place of its inputs, unless some of those are no longer listed.
     pub(crate) fn apply(self, history: &mut History) -> bool {
+        self.apply_to(&mut history.files)
+    }
+
+    pub(crate) fn apply_to(self, files: &mut Vec<DataFile>) -> bool {
         let inputs: foldhash::HashSet<&String> = self.inputs.iter().collect();
         let is_input = |file: &DataFile| inputs.contains(&file.name);
-        if history.files.iter().filter(|file| is_input(file)).count() < inputs.len() {
+        if files.iter().filter(|file| is_input(file)).count() < inputs.len() {
             return false;
         }
-        let first = history.files.iter().position(is_input).unwrap_or_default();
-        history.files.retain(|file| !is_input(file));
-        history.files.splice(first..first, self.output);
+        let first = files.iter().position(is_input).unwrap_or_default();
+        files.retain(|file| !is_input(file));
+        files.splice(first..first, self.output);
         true
     }
 }
