@@ -24,7 +24,7 @@ use crate::pipeline::{Destination, Graph, Pipeline};
 use crate::store::{Count, Manifest, NamedTable, Owner, Snapshot, Store};
 use crate::{Engine, Error, Opening, Principal, Problem, Request, Result, Source, Tally, Totals};
 
-/// An epoch may read the state before it, so epochs grow with it to keep a backfill linear.
+/// A large epoch scans the state before it, so epochs grow with it to keep a backfill linear.
 const LEAST_EPOCH_BYTES: u64 = 1 << 30;
 const FOLLOWED_EPOCH_BYTES: u64 = 64 << 20;
 
