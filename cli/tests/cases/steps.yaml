@@ -46,10 +46,7 @@ tests:
     given:
       calls: [*call, {<<: *call, customer: O'Brien}]
     expect:
-      billed:
-    type: sql
-    query: SELECT upper(account) AS customer, calls, cost * 1.2 AS price FROM usage WHERE model LIKE 'gpt%'
-  named: [{account: O'Brien}]
+      named: [{account: O'Brien}]
 
   - name: JSON functions, exact decimals, and rows without a time
     given:
