@@ -50,7 +50,7 @@ fn every_layout_of_json_gives_its_records_and_a_bad_one_costs_only_itself() {
     weir.post("/", &[TOKEN, "Content-Encoding: br"], "{\"n\":93}").is(415);
     sandbox.await_rows("SELECT count(*), count(DISTINCT n), max(n) FROM kept", &["14,14,14"]);
     assert_eq!(sandbox.sql("SELECT line FROM rejects ORDER BY line"), ["9", "11", "13", "14", "16", "19"]);
-    assert_eq!(weir.run.signal("TERM"), Some(3));
+    assert_eq!(weir.run.signal("TERM"), Some(0));
 }
 
 #[test]
