@@ -6,6 +6,7 @@ mod broker;
 mod cases;
 mod commands;
 mod conformance;
+mod followed_files;
 mod kafka;
 mod kafka_follow;
 mod kafka_security;

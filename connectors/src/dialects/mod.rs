@@ -201,6 +201,19 @@ impl Decoder {
     }
 }
 
+/// Whether this event of a saved stream is the last of its call.
+pub fn ends_call(event_type: Option<&str>, data: &str) -> bool {
+    let (mut outer, mut inner) = (Record::default(), Record::default());
+    if outer.parse(data, Some(&mut inner)).is_err() {
+        return false;
+    }
+    match (Event::of(event_type, &outer, &inner), event_type) {
+        (Some(event), _) => event.ends_call(),
+        (None, Some("chunk")) => stream::unwrap_chunk(outer.whole).is_some_and(|text| ends_call(None, &text)),
+        (None, _) => false,
+    }
+}
+
 /// Whether the first key is one that neither Codex nor Panday writes beside a call.
 fn stands_alone(record: &str) -> bool {
     let keys = [

@@ -64,6 +64,15 @@ impl<'a> Event<'a> {
         }
     }
 
+    /// Whether no later event is of the same call.
+    pub fn ends_call(&self) -> bool {
+        let finishes = |candidate: &Json| !candidate.get("finishReason").is_null();
+        self.is_last
+            || (self.api == Api::Gemini
+                && self.body.usage.is_reported()
+                && self.body.whole.get("candidates").items().iter().any(finishes))
+    }
+
     /// An end marker alone starts no call.
     pub fn can_start(&self) -> bool {
         let body = self.body;
@@ -122,12 +131,7 @@ impl Stream {
         self.marks |= body.marks;
         self.web_searches = self.web_searches.max(body.web_searches);
         // Gemini has no end marker, and its older streams have no id to tell the next one by.
-        let finishes = |candidate: &Json| !candidate.get("finishReason").is_null();
-        self.is_over = event.is_last
-            || (self.api == Api::Gemini
-                && self.id.is_empty()
-                && body.usage.is_reported()
-                && body.whole.get("candidates").items().iter().any(finishes));
+        self.is_over = event.is_last || (self.id.is_empty() && event.ends_call());
     }
 
     pub fn finish(self, settings: &Settings, batch: &mut Batch) -> Result<Outcome, Fault> {

@@ -3,8 +3,8 @@
 //! Both are worked out only on request. Partitions share checkpoints, so the total stays linear.
 
 use std::collections::BTreeMap;
-use std::io;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
+use std::{fmt, io};
 
 use weir_engine::lock;
 
@@ -21,7 +21,30 @@ type Checkpoints<T> = BTreeMap<(i64, u64), T>;
 #[derive(Default)]
 pub struct Earlier {
     lines: Mutex<Checkpoints<u64>>,
-    contexts: Mutex<Checkpoints<Context>>,
+    contexts: Arc<Contexts>,
+}
+
+/// A followed source keeps these from one epoch to the next.
+#[derive(Default)]
+pub struct Contexts(Mutex<Checkpoints<Context>>);
+
+impl Contexts {
+    pub fn save(&self, stream: i64, offset: u64, context: Context) {
+        lock(&self.0).insert((stream, offset), context);
+    }
+
+    /// Keeps the last checkpoint of each stream that is `wanted`, and no other.
+    pub fn keep_latest(&self, wanted: impl Fn(i64) -> bool) {
+        let mut checkpoints = lock(&self.0);
+        let latest: BTreeMap<i64, u64> = checkpoints.keys().copied().filter(|key| wanted(key.0)).collect();
+        checkpoints.retain(|(stream, offset), _| latest.get(stream) == Some(offset));
+    }
+}
+
+impl fmt::Debug for Contexts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Contexts")
+    }
 }
 
 fn nearest<T: Clone>(checkpoints: &Checkpoints<T>, stream: i64, offset: u64) -> Option<(u64, T)> {
@@ -29,6 +52,10 @@ fn nearest<T: Clone>(checkpoints: &Checkpoints<T>, stream: i64, offset: u64) -> 
 }
 
 impl Earlier {
+    pub fn with(contexts: Arc<Contexts>) -> Self {
+        Self { contexts, ..Self::default() }
+    }
+
     /// The number of line ends before `offset`.
     pub fn lines(&self, extent: &Extent, offset: u64) -> io::Result<u64> {
         if offset == extent.start.offset {
@@ -49,7 +76,7 @@ impl Earlier {
 
     /// What the records before `position` say about those after.
     pub fn context(&self, extent: &Extent, position: u64, decoder: &mut Decoder) -> io::Result<Context> {
-        let mut checkpoints = lock(&self.contexts);
+        let mut checkpoints = lock(&self.contexts.0);
         let (mut saved, mut context) = nearest(&checkpoints, extent.stream, position).unwrap_or_default();
         let mut frames = Frames::open(&extent.input, saved, None)?;
         while let Some(frame) = frames.next()?.filter(|frame| frame.position < position) {

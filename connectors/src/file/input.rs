@@ -1,29 +1,54 @@
 //! One file as it was when listed, and its content: decompressed, and in UTF-8 if it was UTF-16.
 
-use std::collections::BTreeMap;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::Arc;
+use std::time::SystemTime;
 
 use encoding_rs_io::DecodeReaderBytes;
 use serde::{Deserialize, Serialize};
-use weir_engine::{Error, Result, lock};
+use weir_engine::{Error, Result};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Format;
+use super::pipe::Spool;
 
 pub const STANDARD_INPUT: &str = "-";
 pub const HEAD_BYTES: usize = 512;
+const END_BYTES: u64 = 4096;
 
 pub type Content = Box<dyn Read + Send>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-enum Compression {
+pub enum Compression {
     None,
     Gzip,
     Zstd,
+}
+
+/// Whether more may be written to a file.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Writing {
+    /// It is taken as it stands.
+    #[default]
+    Done,
+    /// It is followed, and has not grown for a while.
+    Quiet,
+    /// It is followed, and whatever is unfinished waits.
+    Active,
+}
+
+/// Why a file is in view.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Role {
+    #[default]
+    Wanted,
+    /// It has left its path, and is only held open.
+    Departed,
+    /// It is outside the paths. It can continue a stream, but not start one.
+    History,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -38,56 +63,114 @@ pub struct Input {
     pub named: bool,
     /// Whether it is a pipe, whose path says nothing of its content.
     pub piped: bool,
-    compression: Compression,
-    utf16: bool,
+    pub(super) compression: Compression,
+    pub(super) utf16: bool,
     /// A hash of the first stored bytes, to notice another file under this path.
-    check: u64,
+    pub(super) check: u64,
+    /// If it is followed, a hash of the last stored bytes: a refilled log may begin as it did before.
+    pub(super) end_check: Option<u64>,
+    pub modified: SystemTime,
+    pub writing: Writing,
     /// The first bytes of the content.
     #[serde(skip)]
     pub head: Vec<u8>,
+    #[serde(skip)]
+    pub role: Role,
+    /// Stays the same while a followed file only grows or moves.
+    #[serde(skip)]
+    pub lineage: Option<u64>,
+    /// Is read instead of whatever now has the path.
+    #[serde(skip)]
+    pub held: Option<Arc<File>>,
+}
+
+pub fn stamp_of(status: &Metadata) -> u64 {
+    let times = [status.mtime(), status.mtime_nsec(), status.ctime(), status.ctime_nsec()];
+    let facts =
+        [times[0], times[1], times[2], times[3], status.ino().cast_signed(), status.len().cast_signed()];
+    xxh3_64(facts.map(i64::to_le_bytes).as_flattened())
 }
 
 impl Input {
     pub fn inspect(path: &Path, named: bool, format: Option<Format>) -> Result<Self> {
         let inspect = || {
             let piped = named && (path == Path::new(STANDARD_INPUT) || !path.metadata()?.is_file());
-            let file = open(path, piped)?;
-            let status = file.metadata()?;
-            let times = [status.mtime(), status.mtime_nsec(), status.ctime(), status.ctime_nsec()];
-            let facts = [times.map(i64::cast_unsigned).as_slice(), &[status.ino(), status.len()]].concat();
-            let head = first_bytes(&file, status.len())?;
-            let mut input = Self {
-                path: path.to_owned(),
-                size: status.len(),
-                stamp: xxh3_64(&facts.iter().flat_map(|fact| fact.to_le_bytes()).collect::<Vec<u8>>()),
-                format: Format::Json,
-                named,
-                piped,
-                compression: match head.as_slice() {
-                    [0x1f, 0x8b, ..] => Compression::Gzip,
-                    // A frame, or one of the skippable frames that parallel compressors put first.
-                    [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Compression::Zstd,
-                    _ => Compression::None,
-                },
-                utf16: false,
-                check: xxh3_64(&head),
-                head,
-            };
-            if !input.is_seekable() {
-                input.head = input.start(HEAD_BYTES)?;
-            }
-            if matches!(input.head.as_slice(), [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
-                input.utf16 = true;
-                input.head = input.start(HEAD_BYTES)?;
-            }
-            input.format = format.map_or_else(|| Format::detect(path, &input.head), Format::canonical);
-            Ok(input)
+            Self::of_file(Arc::new(open(path, piped)?), path, named, piped, format)
         };
-        inspect().map_err(Error::at(path))
+        Ok(Self { held: None, ..inspect().map_err(Error::at(path))? })
+    }
+
+    pub fn follow(
+        file: Arc<File>,
+        path: &Path,
+        named: bool,
+        piped: bool,
+        format: Option<Format>,
+    ) -> io::Result<Self> {
+        let input = Self::of_file(Arc::clone(&file), path, named, piped, format)?;
+        Ok(Self { end_check: Some(end_hash(&file, input.size)?), writing: Writing::Active, ..input })
+    }
+
+    fn of_file(
+        file: Arc<File>,
+        path: &Path,
+        named: bool,
+        piped: bool,
+        format: Option<Format>,
+    ) -> io::Result<Self> {
+        let status = file.metadata()?;
+        let head = first_bytes(&file, status.len())?;
+        let mut input = Self {
+            path: path.to_owned(),
+            size: status.len(),
+            stamp: stamp_of(&status),
+            format: Format::Json,
+            named,
+            piped,
+            compression: match head.as_slice() {
+                [0x1f, 0x8b, ..] => Compression::Gzip,
+                // A frame, or one of the skippable frames that parallel compressors put first.
+                [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Compression::Zstd,
+                _ => Compression::None,
+            },
+            utf16: false,
+            check: xxh3_64(&head),
+            end_check: None,
+            modified: status.modified()?.max(SystemTime::UNIX_EPOCH),
+            writing: Writing::Done,
+            head,
+            role: Role::Wanted,
+            lineage: None,
+            held: Some(file),
+        };
+        if !input.is_seekable() {
+            input.head = input.start(HEAD_BYTES)?;
+        }
+        if matches!(input.head.as_slice(), [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
+            input.utf16 = true;
+            input.head = input.start(HEAD_BYTES)?;
+        }
+        input.format = format.map_or_else(|| Format::detect(path, &input.head), Format::canonical);
+        Ok(input)
+    }
+
+    pub fn is_followed(&self) -> bool {
+        self.end_check.is_some()
+    }
+
+    /// Whether this held file is `old`, which had its inode, moved or with more at its end.
+    pub fn extends(&self, old: &Self) -> bool {
+        (self.size > old.size || (self.size, self.modified) == (old.size, old.modified))
+            && self.format == old.format
+            && self.held.as_ref().is_some_and(|file| old.verify(file).is_ok())
     }
 
     pub fn origin(&self) -> String {
         self.path.display().to_string()
+    }
+
+    pub fn is_compressed(&self) -> bool {
+        self.compression != Compression::None
     }
 
     /// Whether offsets in the content are offsets in the file.
@@ -97,13 +180,30 @@ impl Input {
 
     /// For `map_err`. Unlike [`Error::at`], it costs nothing until there is an error.
     pub fn failed(&self) -> impl FnOnce(io::Error) -> Error {
-        |error| Error::at(&self.path)(error)
+        |error| match self.is_followed() {
+            true => Error::Unavailable(format!("{}: {error}", self.path.display())),
+            false => Error::at(&self.path)(error),
+        }
     }
 
     pub fn file(&self) -> io::Result<File> {
-        let file = open(&self.path, self.piped)?;
-        match first_bytes(&file, self.size) {
-            Ok(head) if xxh3_64(&head) == self.check => Ok(file),
+        let file =
+            self.held.as_ref().map_or_else(|| open(&self.path, self.piped), |held| held.try_clone())?;
+        self.verify(&file).map(|()| file)
+    }
+
+    /// For after reading: a followed file may have been emptied and refilled meanwhile.
+    pub fn confirm(&self) -> io::Result<()> {
+        if self.is_followed() { self.file().map(drop) } else { Ok(()) }
+    }
+
+    fn verify(&self, file: &File) -> io::Result<()> {
+        let is_same = || -> io::Result<bool> {
+            let end = self.end_check.map(|_| end_hash(file, self.size)).transpose()?;
+            Ok(xxh3_64(&first_bytes(file, self.size)?) == self.check && end == self.end_check)
+        };
+        match is_same() {
+            Ok(true) => Ok(()),
             Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error),
             _ => Err(changed()),
         }
@@ -152,23 +252,14 @@ fn first_bytes(file: &File, size: u64) -> io::Result<Vec<u8>> {
     Ok(head)
 }
 
-/// A pipe can be read once, so its bytes are kept in a file that has no name and ends with the process.
+fn end_hash(file: &File, size: u64) -> io::Result<u64> {
+    let end = &mut [0; END_BYTES as usize][..size.min(END_BYTES) as usize];
+    file.read_exact_at(end, size.saturating_sub(END_BYTES))?;
+    Ok(xxh3_64(end))
+}
+
 fn open(path: &Path, piped: bool) -> io::Result<File> {
-    static SPOOLS: Mutex<BTreeMap<PathBuf, File>> = Mutex::new(BTreeMap::new());
-    if !piped {
-        return File::open(path);
-    }
-    let mut spools = lock(&SPOOLS);
-    if let Some(spool) = spools.get(path) {
-        return spool.try_clone();
-    }
-    let mut spool = tempfile::tempfile()?;
-    match path == Path::new(STANDARD_INPUT) {
-        true => io::copy(&mut io::stdin().lock(), &mut spool)?,
-        false => io::copy(&mut File::open(path)?, &mut spool)?,
-    };
-    spools.insert(path.to_owned(), spool.try_clone()?);
-    Ok(spool)
+    if piped { Spool::of(path)?.whole() } else { File::open(path) }
 }
 
 struct Stored {

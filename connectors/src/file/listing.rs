@@ -14,6 +14,11 @@ use super::input::{Input, STANDARD_INPUT};
 
 /// Below this many files a thread, starting one costs more than it saves.
 const FILES_PER_THREAD: usize = 200;
+pub const GLOB_OPTIONS: glob::MatchOptions = glob::MatchOptions {
+    case_sensitive: true,
+    require_literal_separator: true,
+    require_literal_leading_dot: true,
+};
 
 #[derive(Debug, Clone)]
 pub struct Paths {
@@ -28,6 +33,9 @@ pub struct Paths {
 pub enum Tolerate {
     Nothing,
     EmptyFolders,
+    /// Paths that match nothing yet.
+    Absence,
+    /// Those, and standard input is left alone.
     Anything,
 }
 
@@ -42,10 +50,10 @@ pub struct Listing {
 }
 
 #[derive(Default)]
-struct Found {
+pub struct Found {
     /// Each path, and whether the user named it.
-    files: Vec<(PathBuf, bool)>,
-    skipped: Skipped,
+    pub files: Vec<(PathBuf, bool)>,
+    pub skipped: Skipped,
 }
 
 impl Found {
@@ -60,6 +68,22 @@ impl Found {
 
 impl Paths {
     pub fn list(&self, tolerate: Tolerate) -> Result<Listing> {
+        let mut found = self.find(tolerate)?;
+        let mut inputs = Vec::with_capacity(found.files.len());
+        for input in self.inspect_all(&found.files)?.into_iter().filter(|input| input.size > 0) {
+            match Packing::of_content(&input.path, &input.head) {
+                None => inputs.push(input),
+                Some(packing) if input.named && tolerate != Tolerate::Anything => {
+                    let message = format!("`{}`: Weir cannot read this {}", input.origin(), packing.name);
+                    return Err(Problem::new(message).help(packing.remedy()).under("path").into());
+                }
+                Some(packing) => found.skip_packed(packing),
+            }
+        }
+        Ok(Listing { inputs, skipped: found.skipped })
+    }
+
+    pub fn find(&self, tolerate: Tolerate) -> Result<Found> {
         let mut found = Found::default();
         for path in &self.paths {
             let before = found.files.len();
@@ -87,18 +111,7 @@ impl Paths {
         }
         found.files.sort_unstable_by(|a, b| a.0.as_os_str().cmp(b.0.as_os_str()).then(b.1.cmp(&a.1)));
         found.files.dedup_by(|a, b| a.0.as_os_str() == b.0.as_os_str());
-        let mut inputs = Vec::with_capacity(found.files.len());
-        for input in self.inspect_all(&found.files)?.into_iter().filter(|input| input.size > 0) {
-            match Packing::of_content(&input.path, &input.head) {
-                None => inputs.push(input),
-                Some(packing) if input.named && tolerate != Tolerate::Anything => {
-                    let message = format!("`{}`: Weir cannot read this {}", input.origin(), packing.name);
-                    return Err(Problem::new(message).help(packing.remedy()).under("path").into());
-                }
-                Some(packing) => found.skip_packed(packing),
-            }
-        }
-        Ok(Listing { inputs, skipped: found.skipped })
+        Ok(found)
     }
 
     fn walk(&self, folder: &Path, found: &mut Found) -> Result<()> {
@@ -112,6 +125,7 @@ impl Paths {
                     found.skip("broken link");
                     continue;
                 }
+                Err(error) if error.io_error().is_some_and(|error| error.kind() == NotFound) => continue,
                 Err(error) => return Err(Error::at(error.path().unwrap_or(folder).to_owned())(error.into())),
             };
             if entry.file_name().as_encoded_bytes().starts_with(b".") {
@@ -140,9 +154,6 @@ impl Paths {
 
     fn inspect_all(&self, files: &[(PathBuf, bool)]) -> Result<Vec<Input>> {
         let inspect = |files: &[(PathBuf, bool)]| -> Result<Vec<Input>> {
-            // A file that is rotated away after its folder was read is found by the next listing.
-            let went_away =
-                |error: &Error| matches!(error, Error::Io { source, .. } if source.kind() == NotFound);
             let inputs =
                 files.iter().map(|(path, named)| (Input::inspect(path, *named, self.format), *named));
             let inputs = inputs.filter(|(input, named)| *named || !input.as_ref().is_err_and(went_away));
@@ -164,6 +175,16 @@ impl Paths {
     }
 }
 
+/// A file that is rotated away after its folder was read is found by the next listing.
+pub fn went_away(error: &Error) -> bool {
+    matches!(error, Error::Io { source, .. } if source.kind() == NotFound)
+}
+
+pub fn pattern_of(path: &ConfigPath) -> String {
+    let base = glob::Pattern::escape(&path.base.to_string_lossy());
+    ConfigPath { base: base.into(), text: path.text.clone() }.resolve().to_string_lossy().into_owned()
+}
+
 /// A name that exists means itself, whatever it would mean as a glob.
 fn matches(path: &ConfigPath, tolerate: Tolerate) -> Result<Vec<PathBuf>> {
     if path.text == STANDARD_INPUT {
@@ -174,10 +195,7 @@ fn matches(path: &ConfigPath, tolerate: Tolerate) -> Result<Vec<PathBuf>> {
     if resolved.try_exists().map_err(Error::at(&resolved))? {
         return Ok(vec![resolved]);
     }
-    let base = glob::Pattern::escape(&path.base.to_string_lossy());
-    let pattern = ConfigPath { base: base.into(), text: path.text.clone() }.resolve();
-    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-    let paths = glob::glob_with(&pattern.to_string_lossy(), options).map_err(|error| {
+    let paths = glob::glob_with(&pattern_of(path), GLOB_OPTIONS).map_err(|error| {
         Problem::new(format!("`{}` is neither a file nor a glob: {}", path.text, error.msg)).under("path")
     })?;
     paths.map(|path| path.map_err(|error| Error::at(error.path().to_owned())(error.into()))).collect()

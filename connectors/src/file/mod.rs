@@ -1,9 +1,11 @@
 //! The `file` source, and the SQL functions that read a path.
 //!
 //! `listing` finds files, `frames` finds their records, and `reader` hands those to the dialects or to
-//! `flat` tables. Between runs, `reconcile` matches files to the streams of the last `position`.
+//! `flat` tables. Between runs, `reconcile` matches files to the streams of the last `position`,
+//! and `progress` cuts them into epochs. While the source is followed, `watch` takes the place of `listing`.
 
 mod attribution;
+mod changes;
 mod config;
 mod copies;
 pub(crate) mod decoding;
@@ -15,15 +17,21 @@ mod frames;
 mod functions;
 mod input;
 mod listing;
+mod pipe;
 mod position;
+mod progress;
 mod reader;
 mod reconcile;
+mod replay;
+mod rotation;
 pub(crate) mod rows;
 mod scan;
 mod source;
 mod survey;
 #[cfg(test)]
 pub(crate) mod tests;
+mod trail;
+mod watch;
 mod window;
 
 pub use config::FileSource;

@@ -1,9 +1,14 @@
 //! What the source has consumed, as committed with each epoch.
 
 use std::collections::BTreeSet;
+use std::ops::Not;
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use weir_engine::{Error, Position, Result};
+
+use super::input::Writing;
+use super::trail::Chain;
 
 const VERSION: u64 = 1;
 
@@ -17,14 +22,20 @@ pub struct Cursor {
     pub offset: u64,
     /// Line ends before it.
     pub lines: u64,
+    /// In a saved stream: whether a call is known to end here, so that no earlier event matters.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub between_calls: bool,
 }
 
-/// A record that was rejected but not consumed, because the file ends inside it.
+/// A record that was not consumed, because the file ends inside it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tail {
     pub position: u64,
     pub line: u64,
     pub cause: String,
+    /// As it was then. The record has been rejected unless this is [`Writing::Active`].
+    #[serde(default)]
+    pub writing: Writing,
 }
 
 /// Content that only ever grows, wherever it is kept.
@@ -40,6 +51,9 @@ pub struct Stream {
     /// Its complete records. A file that starts with these continues the stream.
     pub known: Digest,
     pub known_lines: u64,
+    #[serde(skip_serializing_if = "Not::not")]
+    pub known_between_calls: bool,
+    pub chain: Chain,
     /// How much of that has been delivered.
     pub read: Cursor,
     /// Hashes of a few records, to tell an edited file from a new one.
@@ -58,6 +72,10 @@ pub struct Stream {
 }
 
 impl Stream {
+    pub fn has_rejected_tail(&self) -> bool {
+        self.tail.as_ref().is_some_and(|tail| tail.writing != Writing::Active)
+    }
+
     /// The stream named by rejects that last only until the file changes.
     ///
     /// It is not the stream's own id, so that they can be withdrawn without the others.
@@ -72,12 +90,25 @@ pub struct State {
     pub streams: Vec<Stream>,
     /// The stamps of files known to repeat a stream.
     pub copies: BTreeSet<u64>,
+    /// When the source was first followed. Files rotated out of its paths since then are still its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub followed_since: Option<SystemTime>,
+}
+
+/// Tells one saved position from another without reading it.
+pub fn token_of(position: Option<&Position>) -> u64 {
+    position.map_or(0, |position| position["token"].as_u64().unwrap_or(1))
 }
 
 impl State {
     pub fn load(position: Option<&Position>) -> Result<Self> {
         let Some(position) = position else {
-            return Ok(Self { version: VERSION, streams: Vec::new(), copies: BTreeSet::new() });
+            return Ok(Self {
+                version: VERSION,
+                streams: Vec::new(),
+                copies: BTreeSet::new(),
+                followed_since: None,
+            });
         };
         if let Some(version) = position["version"].as_u64().filter(|version| *version > VERSION) {
             return Err(Error::Refused(format!(
@@ -89,6 +120,8 @@ impl State {
     }
 
     pub fn save(&self) -> Result<Position> {
-        serde_json::to_value(self).map_err(|error| Error::Internal(error.to_string()))
+        let mut position = serde_json::to_value(self).map_err(|error| Error::Internal(error.to_string()))?;
+        position["token"] = fastrand::u64(2..).into();
+        Ok(position)
     }
 }

@@ -11,6 +11,7 @@ use super::Format;
 use super::flat::parquet::{self, ParquetRows};
 use super::flat::sheet::Layout;
 use super::frames::{Body, Frame, Frames, Grammar, json, sse};
+use super::replay::all_before;
 use super::rows::{BATCH_BYTES, BATCH_ROWS, Rows, Spot};
 use super::scan::{Extent, Piece, Scan};
 use super::window::Window;
@@ -53,6 +54,8 @@ struct Text {
     context_is_whole: bool,
     /// For saved streams: the latest event.
     latest: Option<Spot>,
+    /// Why none of the records can be used.
+    refusal: Option<String>,
 }
 
 impl Reader {
@@ -105,6 +108,13 @@ impl Reader {
             if more {
                 self.open = Some(open);
             } else if let Records::Text(text) = open.records {
+                extent.input.confirm().map_err(extent.input.failed())?;
+                if let Some(kept) = &scan.work.contexts
+                    && text.context_is_whole
+                    && extent.input.held.is_some()
+                {
+                    kept.save(extent.stream, text.stop, text.context);
+                }
                 self.buffer = text.frames.window.into_buffer();
             }
         }
@@ -114,7 +124,8 @@ impl Reader {
     /// Opens a piece. Returns the rows so far if they cannot share a batch with its rows.
     fn begin(&mut self, piece: Piece, extent: &Extent) -> Result<Option<RecordBatch>> {
         let (input, shape) = (&extent.input, Arc::clone(&self.scan.shape));
-        let first_spot = Spot { extent: piece.extent, start: extent.start.offset, line: 1, position: 0 };
+        let position = extent.stop.map_or(0, all_before);
+        let first_spot = Spot { extent: piece.extent, start: extent.start.offset, line: 1, position };
         let mut records = match input.format {
             Format::Parquet => match parquet::open(input).map_err(input.failed())? {
                 Ok(file) => Records::Parquet(ParquetRows::new(file, &piece, input.size)),
@@ -139,8 +150,15 @@ impl Reader {
         };
         let layout = match layout {
             Ok(layout) => layout,
-            Err(cause) if input.named => {
+            Err(cause) if input.named && !input.is_followed() => {
                 return Err(Error::from(Problem::new(format!("{}: {cause}", input.origin()))));
+            }
+            // One reject can stand only for the start of a file, so later records each get their own.
+            Err(cause) if extent.start.offset > 0 || extent.only.is_some() => {
+                if let Records::Text(text) = &mut records {
+                    text.refusal = Some(cause);
+                }
+                None
             }
             // A stray table in a folder of logs does not stop the rest.
             Err(cause) => {
@@ -151,7 +169,8 @@ impl Reader {
                 None
             }
         };
-        let resumes_stream = input.format.is_saved_stream() && extent.start.offset > 0;
+        let resumes_stream =
+            input.format.is_saved_stream() && extent.start.offset > 0 && !extent.start.between_calls;
         let earlier = self.rows.use_layout(layout, resumes_stream || input.format == Format::Parquet)?;
         if resumes_stream && let Records::Text(text) = &mut records {
             self.replay(text, piece.extent, extent)?;
@@ -180,6 +199,7 @@ impl Reader {
             context: Context::default(),
             context_is_whole: start == 0,
             latest: None,
+            refusal: None,
             start,
             stop,
         })))
@@ -225,8 +245,14 @@ impl Reader {
             }
             let frame = if offset < text.stop { text.frames.next()? } else { None };
             let Some(frame) = frame.filter(|frame| frame.position < text.stop) else { break false };
+            if let Some(only) = &extent.only
+                && self.passes(text, &frame, only)
+            {
+                continue;
+            }
             let spot = Spot { extent: index, start: text.start, line: frame.line, position: frame.position };
             let outcome = match frame.body {
+                Body::Record if let Some(cause) = &text.refusal => Err(Fault(cause.clone())),
                 Body::Record => self.record(text, &frame, spot, extent)?,
                 Body::Skipped(reason) => Ok(Outcome::Skipped(reason)),
                 Body::Broken(cause) | Body::Unfinished(cause) => Err(Fault(cause.into())),
@@ -241,6 +267,21 @@ impl Reader {
         }
         self.unflushed += text.frames.window.offset() - began;
         Ok(more)
+    }
+
+    /// In a replay: whether to go past this frame, which only adds to the context.
+    fn passes(&mut self, text: &mut Text, frame: &Frame, only: &[u64]) -> bool {
+        let Err(next) = only.binary_search(&frame.position) else { return false };
+        let holds_one = only.get(next).is_some_and(|position| *position < frame.end);
+        if frame.body == Body::Record
+            && !(holds_one && text.frames.split(frame))
+            && text.context_is_whole
+            && let (Ok(record), None, Some(decoder)) =
+                (text.frames.text(frame), &self.rows.sheet, &mut self.rows.decoder)
+        {
+            decoder.observe(record, &mut text.context);
+        }
+        true
     }
 
     fn record(

@@ -60,6 +60,11 @@ pub trait Origins: Send + Sync {
         false
     }
 
+    /// Whether the records were rejected before.
+    fn is_replayed(&self, _extent: usize) -> bool {
+        false
+    }
+
     fn failed(&self, extent: usize, error: io::Error) -> Error {
         Error::at(&*self.origin(extent))(error)
     }
@@ -105,6 +110,7 @@ pub struct Rows {
     pub records: RawRecords,
     /// One for each row.
     spots: Vec<Spot>,
+    faults: Faults,
     pub counts: Counts,
     skipped: Vec<(&'static str, u64)>,
     rejects: Vec<Reject>,
@@ -140,6 +146,7 @@ impl Rows {
             records: RawRecords { kept, latest: String::new() },
             sheet: None,
             spots: Vec::new(),
+            faults: Faults::default(),
             counts: Counts::default(),
             skipped: Vec::new(),
             rejects: Vec::new(),
@@ -191,6 +198,11 @@ impl Rows {
                 Some((_, count)) => *count += 1,
                 None => self.skipped.push((reason, 1)),
             },
+            // Its sound rows were delivered when it was first read.
+            Ok(Outcome::Partial(rows @ 1.., Fault(cause))) if self.origins.is_replayed(spot.extent) => {
+                self.faults.add(self.spots.len(), cause);
+                self.push(spot, rows);
+            }
             Ok(Outcome::Partial(rows, Fault(cause))) => {
                 self.push(spot, rows);
                 self.withdraw(spot, cause)?;
@@ -263,7 +275,7 @@ impl Rows {
     }
 
     pub fn flush(&mut self) -> Result<RecordBatch> {
-        let mut faults = Faults::default();
+        let mut faults = std::mem::take(&mut self.faults);
         let batch = match (&mut self.sheet, &mut self.decoder) {
             _ if self.spots.is_empty() => None,
             (Some(sheet), _) => Some(sheet.flush(&mut faults)?),

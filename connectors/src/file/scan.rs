@@ -12,7 +12,7 @@ use weir_engine::operator::{Operator, Plan, Task};
 
 use super::Format;
 use super::attribution::Attribution;
-use super::earlier::Earlier;
+use super::earlier::{Contexts, Earlier};
 use super::flat::mapping::Mapping;
 use super::flat::sheet::Wanted;
 use super::input::Input;
@@ -52,9 +52,15 @@ pub struct Extent {
     pub start: Cursor,
     pub stop: Option<u64>,
     pub edited_until: Option<u64>,
+    /// In a replay: the positions, in order, of the only records to read.
+    pub only: Option<Vec<u64>>,
 }
 
 impl Extent {
+    pub fn whole(input: Arc<Input>, stream: i64) -> Self {
+        Self { input, stream, start: Cursor::default(), stop: None, edited_until: None, only: None }
+    }
+
     /// Stored bytes, which are the unit of progress.
     fn span(&self) -> (u64, u64) {
         match self.input.is_seekable() {
@@ -84,6 +90,8 @@ pub struct Work {
     pub extents: Vec<Extent>,
     pub notices: Vec<Notice>,
     pub skipped: Skipped,
+    #[serde(skip)]
+    pub contexts: Option<Arc<Contexts>>,
 }
 
 impl Work {
@@ -145,7 +153,8 @@ impl Scan {
         }
         partitions.retain(|pieces| !pieces.is_empty());
         let has_edits = work.extents.iter().any(|extent| extent.edited_until.is_some());
-        Self { shape, columns, work, partitions, has_edits, earlier: Earlier::default() }
+        let earlier = Earlier::with(work.contexts.clone().unwrap_or_default());
+        Self { shape, columns, work, partitions, has_edits, earlier }
     }
 }
 
@@ -181,6 +190,10 @@ impl Origins for Scan {
 
     fn may_repeat(&self, spot: Spot) -> bool {
         self.work.extents[spot.extent].edited_until.is_some_and(|end| spot.position < end)
+    }
+
+    fn is_replayed(&self, extent: usize) -> bool {
+        self.work.extents[extent].only.is_some()
     }
 
     fn failed(&self, extent: usize, error: io::Error) -> Error {

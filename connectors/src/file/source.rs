@@ -1,5 +1,6 @@
 //! The source: everything at once, or an epoch at a time.
 
+use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use arrow::datatypes::SchemaRef;
@@ -7,31 +8,38 @@ use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::logical_expr::{Expr, TableType};
 use weir_engine::operator::{self, Plan};
-use weir_engine::{Consumers, Error, Portion, Position, Request, Result, Source, lock};
+use weir_engine::{Error, Lag, Opening, Portion, Position, Replay, Request, Result, Source, lock};
 
 use super::copies::{COPY, Ids, originals};
 use super::listing::{Listing, Paths, Tolerate};
-use super::position::{Cursor, State};
-use super::reconcile::{InputsByStream, Reconciled, reconcile};
+use super::position::State;
+use super::progress::{Ask, Follower, Progress};
 use super::scan::{Extent, Scan, Shape, Work};
-use super::survey;
+use super::trail::Trails;
 
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Files {
     pub paths: Paths,
     pub shape: Arc<Shape>,
-    pub schema: SchemaRef,
-    pub fingerprint: String,
-    /// The file of each stream, as the start of this run found it.
-    pub found: Arc<Mutex<Option<Arc<InputsByStream>>>>,
+    schema: SchemaRef,
+    fingerprint: String,
+    progress: Arc<Mutex<Progress>>,
+    /// Apart from `progress`, which a long look keeps locked.
+    lag: Arc<Mutex<Option<u64>>>,
+}
+
+impl fmt::Debug for Files {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.paths.fmt(f)
+    }
 }
 
 impl Files {
     pub fn new(paths: Paths, shape: Arc<Shape>, schema: SchemaRef, fingerprint: String) -> Self {
-        Self { paths, shape, schema, fingerprint, found: Arc::default() }
+        Self { paths, shape, schema, fingerprint, progress: Arc::default(), lag: Arc::default() }
     }
 
-    fn table(&self, work: Option<Work>) -> Arc<dyn TableProvider> {
+    pub fn table(&self, work: Option<Work>) -> Arc<dyn TableProvider> {
         Arc::new(Table { files: self.clone(), work: work.map(Arc::new) })
     }
 
@@ -44,51 +52,10 @@ impl Files {
                 *skipped.entry(COPY.into()).or_default() += file.copies.len() as u64;
             }
             let (stream, input) = (ids.assign(&file.input), Arc::new(file.input));
-            extents.push(Extent { input, stream, start: Cursor::default(), stop: None, edited_until: None });
+            extents.push(Extent::whole(input, stream));
         }
         extents.sort_unstable_by(|a, b| a.input.path.as_os_str().cmp(b.input.path.as_os_str()));
-        Ok(Work { extents, notices: Vec::new(), skipped })
-    }
-
-    fn portion(&self, mut state: State, max_bytes: u64, look: Option<Consumers>) -> Result<Option<Portion>> {
-        let before = state.clone();
-        let (mut work, mut reread, mut restarted) = (Work::default(), Vec::new(), false);
-        if let Some(consumers) = look {
-            let tolerate = if state.streams.is_empty() { Tolerate::Nothing } else { Tolerate::EmptyFolders };
-            let Listing { inputs, skipped } = self.paths.list(tolerate)?;
-            let found = reconcile(&mut state, inputs, self.shape.separator, consumers)?;
-            *lock(&self.found) = Some(Arc::new(found.inputs));
-            (work.notices, work.skipped, reread, restarted) =
-                (found.notices, skipped, found.reread, found.restarted);
-            work.skipped.extend((found.copies > 0).then(|| (COPY.into(), found.copies)));
-        }
-        let inputs = lock(&self.found).clone().unwrap_or_default();
-        let mut taken = 0;
-        for stream in state.streams.iter_mut().filter(|stream| stream.read.offset < stream.known.0) {
-            let Some(input) = inputs.get(&stream.id).cloned() else { continue };
-            let end = survey::cut(&input, stream, max_bytes - taken, self.shape.separator)
-                .map_err(input.failed())?;
-            let start = std::mem::replace(&mut stream.read, end);
-            let (stop, edited_until) = (Some(end.offset), stream.edited_until);
-            work.extents.push(Extent { input, stream: stream.id, start, stop, edited_until });
-            taken += end.offset - start.offset;
-            if taken >= max_bytes {
-                break;
-            }
-        }
-        if state == before && work.notices.is_empty() && !restarted {
-            return Ok(None);
-        }
-        let (position, bytes) = (state.save()?, work.bytes());
-        Ok(Some(Portion { rows: self.table(Some(work)), position, bytes, restarted, reread }))
-    }
-
-    fn gone(&self, mut state: State) -> Result<Vec<String>> {
-        let listed = self.paths.list(Tolerate::Anything)?.inputs;
-        let Reconciled { inputs, .. } =
-            reconcile(&mut state, listed, self.shape.separator, Consumers::default())?;
-        let gone = state.streams.into_iter().filter(|s| s.read.offset > 0 && !inputs.contains_key(&s.id));
-        Ok(gone.map(|stream| stream.path).collect())
+        Ok(Work { extents, skipped, ..Work::default() })
     }
 }
 
@@ -110,11 +77,34 @@ impl Source for Files {
         Ok(self.table(None))
     }
 
+    async fn open(&self, opening: Opening<'_>) -> Result<()> {
+        let mut progress = lock(&self.progress);
+        *progress = Progress::default();
+        progress.memory.trails = Some(Trails::within(opening.folder));
+        progress.follower = opening.following.then(Follower::new);
+        Ok(())
+    }
+
     async fn next(&self, request: Request<'_>) -> Result<Option<Portion>> {
-        let (files, state, max_bytes) = (self.clone(), State::load(request.position)?, request.max_bytes);
-        let must_look = request.starts_run || request.position.is_none() || lock(&self.found).is_none();
-        let look = must_look.then_some(request.consumers);
-        blocking(move || files.portion(state, max_bytes, look)).await
+        let (files, unfamiliar) = (self.clone(), lock(&self.progress).unfamiliar(request.position)?);
+        let ask =
+            Ask { max_bytes: request.max_bytes, consumers: request.consumers, looks: request.starts_run };
+        blocking(move || {
+            let mut progress = lock(&files.progress);
+            let portion = progress.next(&files, unfamiliar, ask)?;
+            *lock(&files.lag) = progress.lag();
+            Ok(portion)
+        })
+        .await
+    }
+
+    fn lag(&self) -> Option<Lag> {
+        lock(&self.lag).map(Lag::Bytes)
+    }
+
+    async fn replay(&self, position: &Position, records: &[(i64, u64)]) -> Result<Option<Replay>> {
+        let (files, state, records) = (self.clone(), State::load(Some(position))?, records.to_vec());
+        blocking(move || files.read_again(state, &records)).await
     }
 
     async fn vanished(&self, position: &Position) -> Result<Vec<String>> {

@@ -4,7 +4,7 @@ use std::io;
 
 use xxhash_rust::xxh3::Xxh3;
 
-use super::input::{Content, Input, is_damage};
+use super::input::{Content, Input, Writing, is_damage};
 
 /// Small enough to stay in a core's cache between the kernel's copy and the decoder's pass.
 const BUFFER_BYTES: usize = 128 << 10;
@@ -21,15 +21,17 @@ pub struct Window {
     pub damaged: bool,
     /// Line ends passed since the window was opened.
     pub lines: u64,
-    trail: Option<Box<Trail>>,
+    /// Whether the last line may yet go on. Only a survey asks; a scan stops before such a line.
+    pub writing: Writing,
+    hashing: Option<Box<Hashing>>,
 }
 
 /// Hashes bytes as they leave the buffer, and remembers the hash at one marked offset.
-struct Trail {
+struct Hashing {
     hasher: Xxh3,
     hashed: u64,
     mark: u64,
-    at_mark: u64,
+    at_mark: Xxh3,
 }
 
 impl Window {
@@ -42,14 +44,29 @@ impl Window {
         }
         let content = input.content(offset)?;
         let (start, end, ended, damaged) = (0, 0, false, false);
-        Ok(Self { content, buffer, base: offset, start, end, ended, damaged, lines: 0, trail: None })
+        Ok(Self {
+            content,
+            buffer,
+            base: offset,
+            start,
+            end,
+            ended,
+            damaged,
+            lines: 0,
+            writing: Writing::Done,
+            hashing: None,
+        })
     }
 
     /// A window at the start of the content that can give a [`Self::digest`].
     pub fn hashing(input: &Input) -> io::Result<Self> {
-        let hasher = Xxh3::new();
-        let trail = Trail { at_mark: hasher.digest(), hasher, hashed: 0, mark: 0 };
-        Ok(Self { trail: Some(Box::new(trail)), ..Self::open(input, 0, Vec::new())? })
+        Self::resuming(input, 0, Xxh3::new())
+    }
+
+    /// As [`Self::hashing`], marked at `offset`. `hasher` has had all that comes before.
+    pub fn resuming(input: &Input, offset: u64, hasher: Xxh3) -> io::Result<Self> {
+        let hashing = Hashing { at_mark: hasher.clone(), hasher, hashed: offset, mark: offset };
+        Ok(Self { hashing: Some(Box::new(hashing)), ..Self::open(input, offset, Vec::new())? })
     }
 
     pub fn into_buffer(self) -> Vec<u8> {
@@ -140,10 +157,10 @@ impl Window {
     /// Sets where [`Self::digest`] ends: here.
     pub fn mark(&mut self) {
         let offset = self.offset();
-        if let Some(trail) = &mut self.trail {
-            trail.mark = offset;
-            if trail.hashed == offset {
-                trail.at_mark = trail.hasher.digest();
+        if let Some(hashing) = &mut self.hashing {
+            hashing.mark = offset;
+            if hashing.hashed == offset {
+                hashing.at_mark = hashing.hasher.clone();
             }
         }
     }
@@ -151,19 +168,24 @@ impl Window {
     /// The length and hash of the content before the mark.
     pub fn digest(&mut self) -> (u64, u64) {
         self.hash_to(self.offset());
-        self.trail.as_ref().map_or((0, 0), |trail| (trail.mark, trail.at_mark))
+        self.hashing.as_ref().map_or((0, 0), |hashing| (hashing.mark, hashing.at_mark.digest()))
+    }
+
+    /// The state behind the latest [`Self::digest`].
+    pub fn hasher(&self) -> Xxh3 {
+        self.hashing.as_ref().map_or_else(Xxh3::new, |hashing| hashing.at_mark.clone())
     }
 
     fn hash_to(&mut self, offset: u64) {
-        let Some(trail) = &mut self.trail else { return };
-        for stop in [trail.mark, offset] {
-            if stop > trail.hashed {
-                trail
+        let Some(hashing) = &mut self.hashing else { return };
+        for stop in [hashing.mark, offset] {
+            if stop > hashing.hashed {
+                hashing
                     .hasher
-                    .update(&self.buffer[(trail.hashed - self.base) as usize..(stop - self.base) as usize]);
-                trail.hashed = stop;
-                if stop == trail.mark {
-                    trail.at_mark = trail.hasher.digest();
+                    .update(&self.buffer[(hashing.hashed - self.base) as usize..(stop - self.base) as usize]);
+                hashing.hashed = stop;
+                if stop == hashing.mark {
+                    hashing.at_mark = hashing.hasher.clone();
                 }
             }
         }

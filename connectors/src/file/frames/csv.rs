@@ -9,11 +9,15 @@ use memchr::{memchr, memchr2, memchr3};
 use super::{BOM, Body, Frame, Start, TOO_LARGE, UNFINISHED, broken_line, pass_empty_lines};
 use crate::dialects::MAX_RECORD_BYTES;
 use crate::file::flat::numbers::Style;
-use crate::file::input::Input;
+use crate::file::input::{Input, Writing};
 use crate::file::window::Window;
 
 const SAMPLE_BYTES: usize = 256 << 10;
 const SAMPLE_ROWS: usize = 200;
+const NO_LINE_END: &str =
+    "the last row has no line end, so it may be unfinished; a run without `--follow` reads it";
+/// A quote that is still open after this much is taken for a mistake, so that later rows do not wait for it.
+const LONGEST_AWAITED: usize = 1 << 20;
 const BAD_QUOTES: &str = "a quoted cell is not closed, or text follows its closing quote";
 const WRONG_WIDTH: &str = "the row has more or fewer cells than the header; is a separator unquoted?";
 
@@ -138,7 +142,10 @@ fn header(rows: &[SampleRow]) -> Option<&SampleRow> {
 
 impl Csv {
     pub fn sniff(input: &Input, separator: Option<u8>) -> io::Result<Self> {
-        let bytes = input.start(SAMPLE_BYTES)?;
+        let mut bytes = input.start(SAMPLE_BYTES)?;
+        if input.writing == Writing::Active {
+            bytes.truncate(memchr::memrchr2(b'\n', b'\r', &bytes).map_or(bytes.len(), |end| end + 1));
+        }
         let stated = match bytes.strip_prefix(BOM).unwrap_or(&bytes) {
             [b's', b'e', b'p', b'=', stated, b'\r' | b'\n', ..] if stated.is_ascii() => Some(*stated),
             _ => None,
@@ -203,6 +210,17 @@ impl Csv {
             }
             let bytes = window.bytes();
             let length = if let Split::Row(length) = found { length } else { bytes.len() };
+            let waits = match (&found, window.writing) {
+                (Split::InQuotes, writing) if writing == Writing::Active || window.damaged => {
+                    length <= LONGEST_AWAITED
+                }
+                (Split::Unterminated, Writing::Active | Writing::Quiet) => length <= MAX_RECORD_BYTES,
+                _ => false,
+            };
+            if waits {
+                window.pass(length);
+                return Ok(start.frame(window, Body::Unfinished(NO_LINE_END)));
+            }
             let body = match found {
                 _ if start.position < self.header_position => Body::Skipped("title row"),
                 Split::Malformed => Body::Broken(BAD_QUOTES),

@@ -43,6 +43,14 @@ impl Json {
                 b'[' => (self.mid_line, self.open_arrays) = (true, self.open_arrays + 1),
                 b']' => self.open_arrays = self.open_arrays.saturating_sub(1),
                 0xef if window.peek(BOM.len())?.starts_with(BOM) => window.advance(BOM.len() - 1),
+                // What is left when a file is emptied under a writer that does not append.
+                0 if window.offset() == 0 => {
+                    while let [0, rest @ ..] = window.peek(1)? {
+                        let zeros = 1 + rest.iter().take_while(|byte| **byte == 0).count();
+                        window.advance(zeros);
+                    }
+                    continue;
+                }
                 _ => return self.stray(window),
             }
             window.advance(1);

@@ -1,6 +1,8 @@
 mod config;
+mod following;
 mod mappings;
 mod records;
+mod rotation;
 mod runs;
 mod tables;
 

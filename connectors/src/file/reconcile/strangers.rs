@@ -1,0 +1,173 @@
+//! Files that continue no stream: old copies, edits, and what is new.
+
+use std::collections::BTreeSet;
+
+use weir_engine::Result;
+
+use super::{GONE, Reconciler, identity, line_after};
+use crate::file::copies::Original;
+use crate::file::input::{Input, Role};
+use crate::file::position::{Cursor, Stream};
+use crate::file::rotation::former_names;
+use crate::file::scan::Notice;
+use crate::file::survey::{self, Survey};
+
+/// How many files are surveyed before their results are put away.
+const SURVEYS: usize = 128;
+const REFUSED: &str = "the file was edited after it was read, and was left unread: its rows would be doubled, \
+                       and other files that the outputs were made from are gone";
+
+pub struct Edit {
+    index: usize,
+    file: Original,
+    survey: Survey,
+}
+
+impl Reconciler<'_> {
+    pub(super) fn strangers(&mut self, mut files: Vec<Original>) -> Result<Vec<Edit>> {
+        for history in files.extract_if(.., |file| file.input.role == Role::History) {
+            self.state.copies.insert(history.input.stamp);
+        }
+        files.retain(|file| {
+            let refused = self.former(&file.input).and_then(|index| self.state.streams[index].refused);
+            !(self.consumers.rows && refused == Some(file.input.stamp))
+        });
+        for (index, stream) in self.state.streams.iter().enumerate().filter(|_| !files.is_empty()) {
+            if let Some(first) = stream.chain.first().filter(|_| !self.is_claimed(index)) {
+                self.vanished.entry(first).or_default().push(index);
+            }
+        }
+        let (mut edits, mut files) = (Vec::new(), files.into_iter());
+        while files.len() > 0 {
+            let some: Vec<Original> = files.by_ref().take(SURVEYS).collect();
+            let sought =
+                |input| self.former(input).map_or(&[][..], |index| &self.state.streams[index].samples);
+            let inputs: Vec<_> = some.iter().map(|file| (&file.input, sought(&file.input))).collect();
+            let surveys = survey::all(&inputs, self.separator);
+            for (file, survey) in some.into_iter().zip(surveys) {
+                let survey = survey.map_err(file.input.failed())?;
+                edits.extend(self.stranger(file, survey)?);
+            }
+        }
+        Ok(edits)
+    }
+
+    /// The stream that was last seen under this file's path.
+    fn former(&self, input: &Input) -> Option<usize> {
+        self.by_path.get(&identity(input)).copied().filter(|_| !input.piped && input.role != Role::Departed)
+    }
+
+    fn stranger(&mut self, file: Original, mut survey: Survey) -> Result<Option<Edit>> {
+        let input = &file.input;
+        if self.shorter_copies.contains(&survey.whole) && self.unread_in(&survey.stream).is_none() {
+            self.skip(&file);
+            return Ok(None);
+        }
+        let edited = self.former(input).filter(|index| self.is_edit(*index, input, survey.familiar));
+        survey.stream.edited_until = edited.map(|_| survey.stream.known.0).filter(|_| self.consumers.ledger);
+        let holder = |index: &usize| self.found.inputs.get(&self.state.streams[*index].id);
+        if let Some(index) = edited.filter(|i| holder(i).is_none_or(|old| old.role == Role::Departed)) {
+            return Ok(Some(Edit { index, file, survey }));
+        }
+        if let Some(index) = self.unread_in(&survey.stream) {
+            return self.shorten(index, file, survey).map(|()| None);
+        }
+        if self.copied(&survey.stream).next().is_some() {
+            self.skip(&file);
+            return Ok(None);
+        }
+        survey.stream.id = self.ids.assign(input);
+        while self.found.inputs.contains_key(&survey.stream.id) {
+            survey.stream.id = self.ids.assign(input);
+        }
+        let index = self.state.streams.len();
+        self.state.streams.push(Stream::default());
+        self.put(index, input, survey)?;
+        self.claim(index, file).map(|()| None)
+    }
+
+    /// `familiar` is how many of the stream's samples `input` holds.
+    fn is_edit(&self, index: usize, input: &Input, familiar: usize) -> bool {
+        let stream = &self.state.streams[index];
+        let was_rotated = |old: &Input| former_names(&old.path).any(|name| name == input.path);
+        // A followed log is far more often begun anew, perhaps with the same lines, than edited.
+        let is_renewed = || {
+            familiar * 2 < stream.samples.len()
+                || self.found.inputs.get(&stream.id).is_some_and(|old| was_rotated(old))
+        };
+        familiar > 0 && !(input.is_followed() && is_renewed())
+    }
+
+    /// The vanished streams that begin with all the records of `part`.
+    fn copied(&self, part: &Stream) -> impl Iterator<Item = usize> {
+        let alike = part.chain.first().and_then(|first| self.vanished.get(&first));
+        alike.into_iter().flatten().copied().filter(|index| {
+            let (trails, whole) = (self.memory.trails.as_ref(), &self.state.streams[*index]);
+            part.known.0 <= whole.known.0
+                && trails.is_some_and(|t| t.starts(part.chain, whole.id, whole.chain))
+        })
+    }
+
+    /// A vanished stream that was not read as far as `part`, a shorter copy of it, goes.
+    fn unread_in(&self, part: &Stream) -> Option<usize> {
+        let furthest = self.copied(part).max_by_key(|index| self.state.streams[*index].read.offset);
+        furthest
+            .filter(|index| self.state.streams[*index].read.offset < part.known.0 && !self.is_claimed(*index))
+    }
+
+    /// Lets a shorter copy stand in for a file that went before it was read.
+    fn shorten(&mut self, index: usize, file: Original, mut survey: Survey) -> Result<()> {
+        let (old, new) = (&self.state.streams[index], &mut survey.stream);
+        (new.id, new.read, new.edited_until) = (old.id, old.read, old.edited_until);
+        self.found.reread.push(old.passing_id());
+        self.found.notices.push(Notice {
+            origin: old.path.clone(),
+            line: line_after(new.known.0, new.known_lines),
+            stream: old.passing_id(),
+            position: new.known.0,
+            cause: GONE.into(),
+        });
+        self.put(index, &file.input, survey)?;
+        self.claim(index, file)
+    }
+
+    fn skip(&mut self, copy: &Original) {
+        let stamps = copy.copies.iter().chain([&copy.input]).map(|copy| copy.stamp);
+        self.found.copies += stamps.clone().filter(|stamp| !self.seen_copies.contains(stamp)).count() as u64;
+        self.state.copies.extend(stamps);
+    }
+
+    pub(super) fn settle_edits(&mut self, edits: Vec<Edit>) -> Result<()> {
+        let edited: BTreeSet<usize> = edits.iter().map(|edit| edit.index).collect();
+        let mut delivered = (0..self.state.streams.len()).filter(|i| self.state.streams[*i].read.offset > 0);
+        let can_restart = delivered.all(|index| self.is_claimed(index) || edited.contains(&index));
+        for Edit { index, file, mut survey } in edits {
+            let old = &mut self.state.streams[index];
+            self.found.superseded.extend(self.found.inputs.remove(&old.id).and_then(|old| old.lineage));
+            self.found.reread.push(old.passing_id());
+            if self.consumers.rows && !can_restart {
+                old.refused = Some(file.input.stamp);
+                let (origin, cause) = (file.input.origin(), REFUSED.into());
+                self.found.notices.push(Notice {
+                    origin,
+                    line: 1,
+                    stream: old.passing_id(),
+                    position: 0,
+                    cause,
+                });
+                continue;
+            }
+            (survey.stream.id, survey.stream.copies) = (old.id, std::mem::take(&mut old.copies));
+            self.found.reread.push(old.id);
+            self.found.restarted |= self.consumers.rows;
+            self.put(index, &file.input, survey)?;
+            self.claim(index, file)?;
+        }
+        if self.found.restarted {
+            self.state.streams.iter_mut().for_each(|stream| stream.read = Cursor::default());
+            self.found.reread = self.state.streams.iter().flat_map(|s| [s.id, s.passing_id()]).collect();
+            self.new_tails.extend(0..self.state.streams.len());
+        }
+        Ok(())
+    }
+}
