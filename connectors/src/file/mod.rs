@@ -10,6 +10,7 @@ mod config;
 mod copies;
 pub(crate) mod decoding;
 mod earlier;
+mod figures;
 mod flat;
 mod format;
 mod formula;

@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 use weir_engine::{Error, Position, Result};
 
+use super::figures::Figures;
 use super::input::Writing;
 use super::trail::Chain;
 
@@ -58,6 +59,7 @@ pub struct Stream {
     pub read: Cursor,
     /// Hashes of a few records, to tell an edited file from a new one.
     pub samples: Vec<u64>,
+    pub figures: Figures,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tail: Option<Tail>,
     /// Rows before this offset may have been delivered from other positions.

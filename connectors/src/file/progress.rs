@@ -142,7 +142,7 @@ impl Progress {
         if let Some(Listing { inputs, skipped }) = listing {
             found = reconcile(&mut state, inputs, files.shape.separator, ask.consumers, &mut self.memory)?;
             self.found = std::mem::take(&mut found.inputs);
-            (work.notices, work.skipped) = (found.notices, skipped);
+            (work.notices, work.warnings, work.skipped) = (found.notices, found.warnings, skipped);
         }
         work.extents = self.take(&mut state, ask.max_bytes, files.shape.separator)?;
         let is_empty = state == *committed && work.notices.is_empty() && !found.restarted;

@@ -64,6 +64,7 @@ impl Reader {
         let mut rows = Rows::new(Arc::clone(&scan.shape), &scan.columns, Arc::clone(&scan) as _, task)?;
         if task.partition == 0 {
             rows.tally.expect(scan.work.bytes());
+            scan.work.warnings.iter().for_each(|warning| rows.tally.warn(warning.clone()));
             rows.counts.skipped = scan.work.skipped.clone();
             rows.counts.records = scan.work.skipped.values().sum::<u64>() + scan.work.notices.len() as u64;
             scan.work.notices.iter().cloned().for_each(|notice| rows.note(notice));

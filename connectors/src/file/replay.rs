@@ -1,6 +1,7 @@
 //! Finds consumed input again, wherever its files now are.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::sync::Arc;
 
 use weir_engine::{Consumers, Replay, Result};
@@ -30,7 +31,11 @@ impl Files {
     pub fn gone(&self, mut state: State) -> Result<Vec<String>> {
         let inputs = self.locate(&mut state)?;
         let gone = state.streams.into_iter().filter(|s| s.read.offset > 0 && !inputs.contains_key(&s.id));
-        Ok(gone.map(|stream| stream.path).collect())
+        let describe = |path: String| match Path::new(&path).is_file() {
+            true => format!("the earlier content of {path}"),
+            false => path,
+        };
+        Ok(gone.map(|stream| describe(stream.path)).collect())
     }
 
     pub fn read_again(&self, mut state: State, rejected: &[(i64, u64)]) -> Result<Option<Replay>> {

@@ -89,6 +89,7 @@ pub struct Notice {
 pub struct Work {
     pub extents: Vec<Extent>,
     pub notices: Vec<Notice>,
+    pub warnings: Vec<String>,
     pub skipped: Skipped,
     #[serde(skip)]
     pub contexts: Option<Arc<Contexts>>,

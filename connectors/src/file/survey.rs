@@ -83,7 +83,10 @@ pub fn survey(
     if input.format == Format::Parquet {
         match parquet::first_rows(input)? {
             Ok(rows) => {
-                rows.iter().for_each(|row| sampler.add(xxh3_64(row.as_bytes())));
+                for row in rows {
+                    sampler.add(xxh3_64(row.as_bytes()));
+                    stream.figures.add(row.as_bytes());
+                }
                 stream.known = whole(&mut window)?;
             }
             Err(cause) => stream.tail = Some(Tail { position: 0, line: 1, cause, writing }),
@@ -112,6 +115,7 @@ pub fn survey(
                     // Saved streams have events in common whatever calls they are of.
                     if !is_saved_stream {
                         sampler.add(hash);
+                        stream.figures.add(frames.bytes(&frame));
                     }
                 }
                 _ => {}

@@ -30,6 +30,7 @@ pub struct Reconciled {
     /// The file that holds each stream, by id. A stream without one has vanished.
     pub inputs: InputsByStream,
     pub notices: Vec<Notice>,
+    pub warnings: Vec<String>,
     pub reread: Vec<i64>,
     pub restarted: bool,
     /// Files newly found to repeat another.

@@ -1,26 +1,36 @@
 //! Files that continue no stream: old copies, edits, and what is new.
 
 use std::collections::BTreeSet;
+use std::io;
 
 use weir_engine::Result;
 
 use super::{GONE, Reconciler, identity, line_after};
+use crate::file::Format;
 use crate::file::copies::Original;
 use crate::file::input::{Input, Role};
 use crate::file::position::{Cursor, Stream};
 use crate::file::rotation::former_names;
 use crate::file::scan::Notice;
 use crate::file::survey::{self, Survey};
+use crate::file::window::Window;
 
 /// How many files are surveyed before their results are put away.
 const SURVEYS: usize = 128;
 const REFUSED: &str = "the file was edited after it was read, and was left unread: its rows would be doubled, \
                        and other files that the outputs were made from are gone";
 
+const REREAD: &str = "was edited and is read again. A count corrected downwards, a deleted record and a record \
+                      without an id take effect only with `--fresh`";
+const REFILLED: &str = "no longer holds what was read from it, and is read as a new file. If it was edited \
+                        rather than refilled, its records without ids now count twice";
+
 pub struct Edit {
     index: usize,
     file: Original,
     survey: Survey,
+    /// Whether all that changed is that the last row got its end.
+    has_only_grown: bool,
 }
 
 impl Reconciler<'_> {
@@ -63,11 +73,16 @@ impl Reconciler<'_> {
             self.skip(&file);
             return Ok(None);
         }
-        let edited = self.former(input).filter(|index| self.is_edit(*index, input, survey.familiar));
+        if let Some(index) = self.with_grown_row(input).map_err(input.failed())? {
+            // No row has moved, so a ledger merges each with its earlier report.
+            survey.stream.edited_until = self.state.streams[index].edited_until;
+            return Ok(Some(Edit { index, file, survey, has_only_grown: true }));
+        }
+        let edited = self.former(input).filter(|index| self.is_edit(*index, input, &survey));
         survey.stream.edited_until = edited.map(|_| survey.stream.known.0).filter(|_| self.consumers.ledger);
         let holder = |index: &usize| self.found.inputs.get(&self.state.streams[*index].id);
         if let Some(index) = edited.filter(|i| holder(i).is_none_or(|old| old.role == Role::Departed)) {
-            return Ok(Some(Edit { index, file, survey }));
+            return Ok(Some(Edit { index, file, survey, has_only_grown: false }));
         }
         if let Some(index) = self.unread_in(&survey.stream) {
             return self.shorten(index, file, survey).map(|()| None);
@@ -75,6 +90,11 @@ impl Reconciler<'_> {
         if self.copied(&survey.stream).next().is_some() {
             self.skip(&file);
             return Ok(None);
+        }
+        let was_there = |old: &Stream| old.stamp != 0 && old.read.offset > 0;
+        if self.former(input).is_some_and(|old| !self.is_claimed(old) && was_there(&self.state.streams[old]))
+        {
+            self.found.warnings.push(format!("{} {REFILLED}", input.origin()));
         }
         survey.stream.id = self.ids.assign(input);
         while self.found.inputs.contains_key(&survey.stream.id) {
@@ -86,9 +106,28 @@ impl Reconciler<'_> {
         self.claim(index, file).map(|()| None)
     }
 
-    /// `familiar` is how many of the stream's samples `input` holds.
-    fn is_edit(&self, index: usize, input: &Input, familiar: usize) -> bool {
-        let stream = &self.state.streams[index];
+    /// The stream that `input` starts with, but whose last row was read before it was whole.
+    fn with_grown_row(&self, input: &Input) -> io::Result<Option<usize>> {
+        let free =
+            self.candidates(input).filter(|index| input.format == Format::Csv && !self.is_claimed(*index));
+        for index in free {
+            let known = self.state.streams[index].known;
+            if survey::digest_at(&mut Window::hashing(input)?, known.0)? == Some(known) {
+                return Ok(Some(index));
+            }
+        }
+        Ok(None)
+    }
+
+    fn is_edit(&self, index: usize, input: &Input, survey: &Survey) -> bool {
+        let (stream, familiar) = (&self.state.streams[index], survey.familiar);
+        // Weaker evidence than a whole record, so it counts only if the old content is nowhere else.
+        if !self.is_claimed(index)
+            && !input.is_followed()
+            && stream.figures.survive_in(&survey.stream.figures)
+        {
+            return true;
+        }
         let was_rotated = |old: &Input| former_names(&old.path).any(|name| name == input.path);
         // A followed log is far more often begun anew, perhaps with the same lines, than edited.
         let is_renewed = || {
@@ -141,7 +180,7 @@ impl Reconciler<'_> {
         let edited: BTreeSet<usize> = edits.iter().map(|edit| edit.index).collect();
         let mut delivered = (0..self.state.streams.len()).filter(|i| self.state.streams[*i].read.offset > 0);
         let can_restart = delivered.all(|index| self.is_claimed(index) || edited.contains(&index));
-        for Edit { index, file, mut survey } in edits {
+        for Edit { index, file, mut survey, has_only_grown } in edits {
             let old = &mut self.state.streams[index];
             self.found.superseded.extend(self.found.inputs.remove(&old.id).and_then(|old| old.lineage));
             self.found.reread.push(old.passing_id());
@@ -156,6 +195,9 @@ impl Reconciler<'_> {
                     cause,
                 });
                 continue;
+            }
+            if self.consumers.ledger && !has_only_grown {
+                self.found.warnings.push(format!("{} {REREAD}", file.input.origin()));
             }
             (survey.stream.id, survey.stream.copies) = (old.id, std::mem::take(&mut old.copies));
             self.found.reread.push(old.id);

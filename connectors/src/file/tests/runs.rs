@@ -17,6 +17,7 @@ struct Runs {
     columns: &'static str,
     position: Option<Position>,
     rejects: Vec<Reject>,
+    warnings: Vec<String>,
     restarted: bool,
     portions: usize,
 }
@@ -24,7 +25,16 @@ struct Runs {
 impl Runs {
     fn new(bench: Bench, consumers: Consumers) -> Self {
         let columns = "input_tokens";
-        Self { bench, consumers, columns, position: None, rejects: Vec::new(), restarted: false, portions: 0 }
+        Self {
+            bench,
+            consumers,
+            columns,
+            position: None,
+            rejects: Vec::new(),
+            warnings: Vec::new(),
+            restarted: false,
+            portions: 0,
+        }
     }
 
     /// Stops as a crash would after `most_portions`.
@@ -41,6 +51,7 @@ impl Runs {
             assert_eq!(read.totals.overall().bytes, portion.bytes);
             self.rejects.retain(|reject| !portion.reread.contains(&reject.stream));
             self.rejects.extend(read.totals.examples);
+            self.warnings.extend(read.totals.warnings);
             rows.extend(read.rows);
             self.restarted |= portion.restarted;
             (self.position, self.portions) = (Some(portion.position), self.portions + 1);
@@ -137,7 +148,9 @@ async fn rotated_and_refilled_paths_are_new_streams() {
     assert_eq!(runs.run().await, "1 3 4 5");
     runs.bench.write("a.jsonl", log([1, 6, 7, 8]));
     assert_eq!((runs.run().await, runs.rejects.len()), ("1 6 7 8".into(), 0));
-    assert_eq!(runs.vanished().await, [runs.bench.path("a.jsonl").display().to_string()]);
+    let path = runs.bench.path("a.jsonl").display().to_string();
+    assert_eq!(runs.vanished().await, [format!("the earlier content of {path}")]);
+    assert!(matches!(&runs.warnings[..], [only] if only.starts_with(&format!("{path} no longer holds"))));
 }
 
 #[tokio::test]
@@ -175,6 +188,33 @@ async fn a_ledger_takes_only_identified_rows_from_an_edited_file() {
     assert!(runs.rejects[0].cause.contains("edited") && runs.rejects[0].cause.contains("--fresh"));
     runs.bench.append("a.jsonl", log([4]));
     assert_eq!(runs.run().await, "4");
+}
+
+#[tokio::test]
+async fn an_edit_that_keeps_no_sampled_record_is_known_by_its_figures() {
+    let of =
+        |account: &str| log(1..=5).replace("{\"object", &format!("{{\"account\":\"{account}\",\"object"));
+    let torn = format!("{}\n", &call(2)[..40]);
+    let edits = [(of("acme"), of("Acme 'R' Us")), (log([1]) + &torn, log([1])), (torn + &log([1]), log([1]))];
+    for (before, after) in edits {
+        let mut runs = Runs::new(Bench::with("a.jsonl", before), LEDGER);
+        runs.run().await;
+        runs.bench.write("a.jsonl", &after);
+        assert!(runs.vanished().await.is_empty(), "{after}");
+        assert_eq!((runs.run().await, runs.vanished().await), (String::new(), vec![]), "{after}");
+        assert!(matches!(&runs.warnings[..], [only] if only.contains("a.jsonl was edited")), "{after}");
+    }
+}
+
+#[tokio::test]
+async fn a_last_row_that_grows_is_reported_from_the_same_place() {
+    let mut runs = Runs::new(Bench::with("a.csv", "model,input_tokens,output_tokens\nm,100,1"), LEDGER);
+    runs.columns = "stream, position, output_tokens";
+    let first = runs.run().await;
+    runs.bench.append("a.csv", "00\nm,5,5\n");
+    let stream = first.strip_suffix("|33|1").unwrap();
+    assert_eq!(runs.run().await, format!("{stream}|33|100 {stream}|43|5"));
+    assert_eq!((runs.rejects.len(), runs.warnings.len()), (0, 0));
 }
 
 #[tokio::test]
