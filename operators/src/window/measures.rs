@@ -108,7 +108,7 @@ impl Measures {
         if params.distinct || !is_exact || !["sum", "count"].contains(&name) {
             return Ok(None);
         }
-        let may_be_null = |value: &&Expr| !value.as_literal().is_some_and(|value| !value.is_null());
+        let may_be_null = |value: &&Expr| value.as_literal().is_none_or(|value| value.is_null());
         let known = params.args.iter().filter(may_be_null).map(|value| value.clone().is_not_null());
         let counted = known.chain(params.filter.as_deref().cloned()).reduce(Expr::and);
         let count = self.part(sum(ident(SIGN), counted), sum_udaf());
