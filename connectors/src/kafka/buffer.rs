@@ -58,7 +58,7 @@ fn weight(chunk: &Chunk) -> usize {
 pub struct Buffer {
     pub lanes: Vec<Lane>,
     weight: usize,
-    /// The lane that is served first, so that even a tiny budget starves none.
+    /// The lane that is served first. It rotates, because the last one gets only what is left.
     turn: usize,
 }
 
@@ -106,14 +106,14 @@ impl Buffer {
             return taken;
         }
         let mut left = budget.max(1);
+        self.turn = (self.turn + 1) % self.lanes.len();
         while left > 0 && self.weight > 0 {
             let share = left.div_ceil(self.lanes.iter().filter(|lane| !lane.chunks.is_empty()).count());
-            for _ in 0..self.lanes.len() {
+            for lane in (self.turn..self.lanes.len()).chain(0..self.turn) {
                 if left == 0 {
                     break;
                 }
-                self.turn = (self.turn + 1) % self.lanes.len();
-                let got = take_from(&mut self.lanes[self.turn], share.min(left), &mut taken);
+                let got = take_from(&mut self.lanes[lane], share.min(left), &mut taken);
                 left = left.saturating_sub(got);
                 self.weight -= got;
             }
