@@ -15,7 +15,7 @@ pub mod time;
 use std::sync::Arc;
 
 pub use file_sink::FileSink;
-use weir_engine::Registry;
+use weir_engine::{Error, Registry, Result};
 
 pub fn register(registry: &mut Registry) {
     registry.source::<file::FileSource>();
@@ -30,4 +30,9 @@ pub fn register(registry: &mut Registry) {
     }
     file::register_operators(&mut registry.codec);
     messages::register_operators(&mut registry.codec);
+}
+
+/// Runs file or network calls off the async threads.
+async fn blocking<T: Send + 'static>(job: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(job).await.map_err(|error| Error::Internal(error.to_string()))?
 }

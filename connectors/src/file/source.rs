@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::logical_expr::{Expr, TableType};
 use weir_engine::operator::{self, Plan};
-use weir_engine::{Error, Lag, Opening, Portion, Position, Replay, Request, Result, Source, lock};
+use weir_engine::{Lag, Opening, Portion, Position, Replay, Request, Result, Source, lock};
 
 use super::copies::{COPY, Ids, originals};
 use super::listing::{Listing, Paths, Tolerate};
@@ -16,6 +16,7 @@ use super::position::State;
 use super::progress::{Ask, Follower, Progress};
 use super::scan::{Extent, Scan, Shape, Work};
 use super::trail::Trails;
+use crate::blocking;
 
 #[derive(Clone)]
 pub struct Files {
@@ -57,10 +58,6 @@ impl Files {
         extents.sort_unstable_by(|a, b| a.input.path.as_os_str().cmp(b.input.path.as_os_str()));
         Ok(Work { extents, skipped, ..Work::default() })
     }
-}
-
-async fn blocking<T: Send + 'static>(job: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(job).await.map_err(|error| Error::Internal(error.to_string()))?
 }
 
 #[async_trait]

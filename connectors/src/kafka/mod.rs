@@ -15,17 +15,15 @@ mod sink;
 mod source;
 mod transaction;
 
-use weir_engine::{Error, Problem, Registry, Result};
+use weir_engine::{Problem, Registry};
+
+// librdkafka's calls block, and so does dropping one of its clients.
+use crate::blocking;
 
 pub fn register(registry: &mut Registry) {
     registry.connection::<connection::KafkaConnection>();
     registry.source::<source::KafkaSource>();
     registry.sink::<sink::KafkaSink>();
-}
-
-/// librdkafka's calls block, and so does dropping one of its clients.
-async fn blocking<T: Send + 'static>(job: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(job).await.map_err(|error| Error::Internal(error.to_string()))?
 }
 
 /// Kafka's own rule for names.

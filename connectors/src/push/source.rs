@@ -13,6 +13,7 @@ use weir_engine::{Error, Lag, Opening, Portion, Position, Problem, Replay, Reque
 use super::server::{Inlet, Server};
 use super::table::Pushed;
 use super::{AnyProtocol, Listening};
+use crate::blocking;
 use crate::messages::{Chunk, Format};
 
 /// An epoch's records are held in memory.
@@ -32,10 +33,6 @@ struct Opened {
     log: Arc<PushLog>,
     quarantine: Arc<Mutex<Quarantine>>,
     servers: Vec<Arc<Server>>,
-}
-
-async fn blocking<T: Send + 'static>(job: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(job).await.map_err(|error| Error::Internal(error.to_string()))?
 }
 
 impl PushSource {
