@@ -174,3 +174,12 @@ impl Drop for Following {
         self.0.wait().ok();
     }
 }
+
+/// Python, with the packages of `cli/tests/requirements.txt`.
+#[allow(dead_code)]
+pub fn python() -> Command {
+    static INSTALL: std::sync::Once = std::sync::Once::new();
+    let script = || Command::new(repository().join("scripts/python"));
+    INSTALL.call_once(|| drop(finish(script().args(["-c", ""]), "").exits(0)));
+    script()
+}
