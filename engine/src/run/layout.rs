@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{LogicalPlan, Sort};
 use indexmap::IndexMap;
 
 use crate::pipeline::{Destination, Graph, Origin, Outlet, Slot};
@@ -21,6 +21,8 @@ pub(super) struct Use {
     pub ordered: bool,
     pub columns: BTreeSet<usize>,
     scans: usize,
+    /// A plan inside another is optimised twice, and DataFusion then applies a limit to each partition.
+    has_limit: bool,
     readers: BTreeSet<String>,
     /// The steps that are computed again from all of it in every epoch.
     read_whole_by: BTreeSet<String>,
@@ -29,7 +31,7 @@ pub(super) struct Use {
 impl Use {
     /// A table that only one plan reads, once, is simply part of that plan.
     pub fn is_staged(&self) -> bool {
-        self.kept || self.scans > 1
+        self.kept || self.scans > 1 || self.has_limit
     }
 }
 
@@ -59,6 +61,10 @@ impl Layout {
                 output.hidden_reads.iter().map(|slot| (std::sync::Arc::clone(slot), None)).collect();
             for plan in output.hidden_plans.iter().chain([&output.plan]) {
                 state.optimize(plan)?.apply_with_subqueries(|node| {
+                    uses[name].has_limit |= matches!(
+                        node,
+                        LogicalPlan::Limit(_) | LogicalPlan::Sort(Sort { fetch: Some(_), .. })
+                    );
                     if let LogicalPlan::TableScan(scan) = node {
                         reads.extend(Slot::behind(scan).map(|slot| (slot, scan.projection.clone())));
                     }
