@@ -30,8 +30,12 @@ fn main() -> ExitCode {
     let arguments = Arguments::parse();
     // Plans nest deeply, and unoptimised builds have large frames.
     let runtime = tokio::runtime::Builder::new_multi_thread().thread_stack_size(8 << 20).enable_all().build();
-    let outcome =
-        runtime.map_err(Error::at("starting threads")).and_then(|runtime| runtime.block_on(run(arguments)));
+    let outcome = runtime.map_err(Error::at("starting threads")).and_then(|runtime| {
+        let outcome = runtime.block_on(run(arguments));
+        // Dropping it would wait for abandoned calls, such as one to a Kafka cluster that is down.
+        runtime.shutdown_timeout(std::time::Duration::from_secs(2));
+        outcome
+    });
     let exit = outcome.unwrap_or_else(|error| match error {
         Error::Io { source, .. } if source.kind() == std::io::ErrorKind::BrokenPipe => Exit::Done,
         error => {
