@@ -25,10 +25,40 @@ struct Records<'a> {
     signal: Signal,
     batch: Batch,
     allowance: &'a mut Allowance,
+    /// Whether an equal export can only be a retry. A span's ids name it, and so do a metric point's
+    /// attributes and time, but two log records may be alike.
+    is_unique: bool,
 }
 
-impl Records<'_> {
+/// Whether a log record has an id, or a time too fine for the same words to be logged twice in it.
+fn is_unique_log(record: Json) -> bool {
+    let [attributes, times @ ..] = record.fields([
+        "attributes",
+        "timeUnixNano",
+        "time_unix_nano",
+        "observedTimeUnixNano",
+        "observed_time_unix_nano",
+    ]);
+    // A clock of whole milliseconds can be a few nanoseconds off after passing through a float.
+    let is_fine = |nanos: u64| (1_000..=999_000).contains(&(nanos % 1_000_000));
+    times.iter().any(|time| time.written().parse().is_ok_and(is_fine))
+        || attributes.items().iter().any(|attribute| attribute.get("key").written() == "log.record.uid")
+}
+
+impl<'a> Records<'a> {
+    fn new(signal: Signal, allowance: &'a mut Allowance) -> Self {
+        Self { signal, batch: Batch::default(), allowance, is_unique: signal != Signal::Logs }
+    }
+
+    fn finish(mut self) -> Batch {
+        if self.is_unique {
+            self.batch.identify(&[]);
+        }
+        self.batch
+    }
+
     fn add(&mut self, resource: &str, scope: &str, item: &str) -> Result<(), Refusal> {
+        self.is_unique = self.is_unique || Json::parse(item).is_ok_and(is_unique_log);
         let [resources, scopes, items] = self.signal.keys();
         let record = format!(
             r#"{{"{resources}":[{{"resource":{resource},"{scopes}":[{{"scope":{scope},"{items}":[{item}]}}]}}]}}"#
@@ -56,7 +86,7 @@ pub fn from_json(signal: Signal, body: &[u8], allowance: &mut Allowance) -> Resu
         let message = format!("the body is not an export with `{}`", signal.keys()[0]);
         return if is_empty { Ok(Batch::default()) } else { Err(Refusal(StatusCode::BAD_REQUEST, message)) };
     };
-    let mut records = Records { signal, batch: Batch::default(), allowance };
+    let mut records = Records::new(signal, allowance);
     for group in groups {
         let [resource, scope] =
             [group.resource, group.scope].map(|value| value.source().unwrap_or("{}".into()));
@@ -64,12 +94,12 @@ pub fn from_json(signal: Signal, body: &[u8], allowance: &mut Allowance) -> Resu
             records.add(&resource, &scope, &item.source().unwrap_or("null".into()))?;
         }
     }
-    Ok(records.batch)
+    Ok(records.finish())
 }
 
 /// The three signals' requests have the same outer layers, which are walked without being decoded.
 pub fn from_protobuf(signal: Signal, body: &[u8], allowance: &mut Allowance) -> Result<Batch, Refusal> {
-    let mut records = Records { signal, batch: Batch::default(), allowance };
+    let mut records = Records::new(signal, allowance);
     each_field(body, 1, |group| {
         let resource = heading::<Resource>(group)?;
         each_field(group, 2, |scoped| {
@@ -91,7 +121,7 @@ pub fn from_protobuf(signal: Signal, body: &[u8], allowance: &mut Allowance) -> 
             })
         })
     })?;
-    Ok(records.batch)
+    Ok(records.finish())
 }
 
 fn malformed() -> Refusal {

@@ -117,9 +117,4 @@ impl Protocol for Signal {
     fn answer(&self, headers: &HeaderMap, outcome: Result<Receipt, Refusal>) -> Response {
         answers::answer(Transport::of(headers).unwrap_or(Transport::Json), outcome.err())
     }
-
-    /// A span's ids name it, and so do a metric point's attributes and time. Two log records may be alike.
-    fn is_self_identifying(&self) -> bool {
-        *self != Self::Logs
-    }
 }

@@ -147,15 +147,11 @@ pub struct Receipt {
 pub trait Protocol: Send + Sync {
     fn serves(&self, path: &str) -> bool;
 
-    /// `body` is free of its `Content-Encoding`. This may block.
+    /// `body` is free of its `Content-Encoding`. This may block. A batch that can only equal
+    /// another by being its retry comes back identified.
     fn records(&self, headers: &HeaderMap, body: &[u8], allowance: &mut Allowance) -> Result<Batch, Refusal>;
 
     fn answer(&self, headers: &HeaderMap, outcome: Result<Receipt, Refusal>) -> Response;
-
-    /// Whether a request that equals a recent one is a retry, even without an `Idempotency-Key`.
-    fn is_self_identifying(&self) -> bool {
-        false
-    }
 }
 
 pub type AnyProtocol = Arc<dyn Protocol>;

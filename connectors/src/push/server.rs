@@ -188,8 +188,8 @@ fn store(
     let body = allowance.decompress(headers.get(header::CONTENT_ENCODING), body)?;
     let mut batch = protocol.records(headers, &body, allowance)?;
     let key = headers.get("idempotency-key").map(HeaderValue::as_bytes).filter(|key| !key.is_empty());
-    if key.is_some() || protocol.is_self_identifying() {
-        batch.identify(key.unwrap_or_default());
+    if let Some(key) = key {
+        batch.identify(key);
     }
     let full =
         || Refusal::new(StatusCode::TOO_MANY_REQUESTS, "the log is full until the pipeline catches up");

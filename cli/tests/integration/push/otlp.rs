@@ -163,3 +163,21 @@ async fn refusals_are_retryable_only_if_they_may_pass() {
     sandbox.run().exits(0);
     assert_eq!(sandbox.sql("SELECT name FROM spans ORDER BY 1"), ["chat", "handle"]);
 }
+
+#[test]
+fn a_repeated_export_of_logs_is_a_retry_unless_it_could_have_been_logged_twice() {
+    let sandbox = pipeline(OTLP, &TABLES[2..3]);
+    let weir = Listener::start(&sandbox);
+    for (body, more) in [
+        ("coarse", r#""timeUnixNano":"1788264000123000064""#),
+        ("fine", r#""observedTimeUnixNano":"1788264000123456000""#),
+        ("named", r#""attributes":[{"key":"log.record.uid","value":{"stringValue":"01ARZ"}}]"#),
+    ] {
+        let record = format!(r#"{{"body":{{"stringValue":"{body}"}},{more}}}"#);
+        let export = format!(r#"{{"resourceLogs":[{{"scopeLogs":[{{"logRecords":[{record}]}}]}}]}}"#);
+        (0..2).for_each(|_| drop(weir.post("/v1/logs", &JSON, &export).is(200)));
+    }
+    drop(weir);
+    sandbox.run().exits(0);
+    assert_eq!(sandbox.sql("SELECT body FROM logs ORDER BY 1"), ["coarse", "coarse", "fine", "named"]);
+}
