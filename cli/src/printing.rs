@@ -13,7 +13,7 @@ use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnost
 use tempfile::TempPath;
 use weir_engine::output::{Format, Writer};
 use weir_engine::store::Count;
-use weir_engine::{Counts, Diagnostic, Error, Problem, Result, Totals};
+use weir_engine::{Counts, Diagnostic, Error, Finding, Problem, Result, Totals};
 
 use crate::arguments::Rows;
 
@@ -88,7 +88,7 @@ pub fn input(counts: &Counts) -> String {
 }
 
 pub fn finding(found: &Count) -> String {
-    let noun = if found.label == weir_engine::Finding::LATE { "row" } else { "call" };
+    let noun = if [Finding::LATE, Finding::REPEATED].contains(&&*found.label) { "row" } else { "call" };
     format!("{} {}", count(found.rows.unsigned_abs(), noun), found.label)
 }
 

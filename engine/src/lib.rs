@@ -7,6 +7,7 @@ pub mod events;
 pub mod groups;
 pub mod money;
 pub mod operator;
+mod ordered_lists;
 pub mod output;
 pub mod pipeline;
 pub mod push_log;
@@ -26,6 +27,8 @@ pub use error::{Diagnostic, Error, Problem, Result};
 pub use registry::Registry;
 pub use session::{Engine, Principal};
 pub use sink::{Delivery, Outflow, Sink, SinkConfig, Takes, Updates};
-pub use source::{Consumers, Lag, Opening, Portion, Position, Replay, Request, Source, SourceConfig};
+pub use source::{
+    Backlog, Consumers, Lag, Opening, Portion, Position, Replay, Request, Source, SourceConfig,
+};
 pub use step::{Edge, Finding, Output, Reference, Step, View, clock, hidden, ledger};
-pub use tally::{Counts, Reject, Tally, Totals, lock};
+pub use tally::{Counts, Items, Reject, Remainders, Tally, Totals, lock};

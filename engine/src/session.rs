@@ -121,6 +121,7 @@ impl Engine {
             .build();
         datafusion_functions_json::register_all(&mut state)?;
         let session = SessionContext::new_with_state(state);
+        crate::ordered_lists::register(&session);
         for function in &self.registry.functions {
             session.register_udf(function.as_ref().clone());
         }

@@ -1,5 +1,6 @@
 //! The sink extension point: outside systems, published to after an epoch commits.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
@@ -61,6 +62,8 @@ pub struct Delivery {
     /// Whether these rows replace all that this owner published before.
     pub replaces: bool,
     pub rows: DataFrame,
+    /// A private file, absent at first, for what the sink must know when a delivery comes again.
+    pub notes: PathBuf,
     /// Set when `rows` are the latest versions of keyed rows.
     pub updates: Option<Updates>,
 }

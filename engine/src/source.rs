@@ -64,13 +64,23 @@ pub trait Source: Send + Sync {
         None
     }
 
+    /// What will be left to read once the latest [`Self::next`] is committed.
+    fn backlog(&self) -> Backlog {
+        Backlog::default()
+    }
+
+    /// Why part of the input was passed over by the latest [`Self::next`], while the rest goes on.
+    fn trouble(&self) -> Option<String> {
+        None
+    }
+
     /// Reads rejected records again. Each is a reject's `stream` and `position`, in that order.
     async fn replay(&self, _position: &Position, _records: &[(i64, u64)]) -> Result<Option<Replay>> {
         Ok(None)
     }
 
-    /// Names the consumed input that can no longer be read again.
-    async fn vanished(&self, position: &Position) -> Result<Vec<String>>;
+    /// Names the consumed input that can no longer be read again. `folder` is [`Opening::folder`].
+    async fn vanished(&self, position: &Position, folder: &Path) -> Result<Vec<String>>;
 }
 
 pub struct Opening<'a> {
@@ -88,6 +98,33 @@ pub struct Opening<'a> {
 pub enum Lag {
     Bytes(u64),
     Records(u64),
+}
+
+/// Input that is known to wait. Its rows must not be made late by others that were read ahead of them.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Backlog {
+    #[default]
+    None,
+    /// It all follows what has been read, in the source's only file, partition or log.
+    InOrder,
+    /// The `origin` of each file or partition that has some.
+    Among(Vec<String>),
+    /// It may be anywhere.
+    Unknown,
+}
+
+impl Backlog {
+    /// `behind` names those with unread input, of `sequences` files or partitions.
+    pub fn of(sequences: usize, behind: impl Iterator<Item = String>) -> Self {
+        const MOST_NAMED: usize = 1024;
+        let origins: Vec<String> = behind.take(MOST_NAMED + 1).collect();
+        match origins.len() {
+            0 => Self::None,
+            _ if sequences == 1 => Self::InOrder,
+            1..=MOST_NAMED => Self::Among(origins),
+            _ => Self::Unknown,
+        }
+    }
 }
 
 pub struct Replay {

@@ -75,6 +75,8 @@ pub mod hidden {
 /// table's own past. The engine reads these two time columns of it.
 pub mod clock {
     pub const SUFFIX: &str = ".clock";
+    /// A step's keys that only say how its watermark moves, so that its state outlives a change of them.
+    pub const PACING: [&str; 2] = ["lateness", "idle"];
     pub const WATERMARK: &str = "watermark";
     /// When a followed pipeline should run an epoch even without input. Null for never.
     pub const WAKE_AT: &str = "wake_at";
@@ -156,6 +158,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    /// The label of rows that missed a watermark. Unlike others, it is not only about calls.
+    /// The label of rows that missed a watermark. Unlike others, these two are not only about calls.
     pub const LATE: &str = "that came late or without a time";
+    pub const REPEATED: &str = "dropped as repeats";
 }

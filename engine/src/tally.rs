@@ -1,6 +1,6 @@
 //! Accounts for every input record: delivered, skipped for a reason, or rejected.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use datafusion::execution::TaskContext;
@@ -20,7 +20,15 @@ pub struct Reject {
     pub stream: i64,
     pub position: u64,
     pub cause: String,
+    /// The spans or results that are missing from a record whose others were delivered.
+    pub items: Option<Items>,
 }
+
+/// Places, from 1, among the spans or results of one record.
+pub type Items = BTreeSet<u32>;
+
+/// What is still missing of the records that were delivered in part, by stream and position.
+pub type Remainders = HashMap<(i64, u64), Items>;
 
 /// What became of one source's input.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,6 +93,7 @@ pub struct Tally {
     totals: Mutex<Totals>,
     keeper: Mutex<Option<Keeper>>,
     watchers: Mutex<BTreeMap<String, Keeper>>,
+    remainders: Mutex<BTreeMap<String, Arc<Remainders>>>,
 }
 
 impl Tally {
@@ -132,6 +141,15 @@ impl Tally {
     /// Shows `source`'s rejects to `watcher` before they are kept, in place of any earlier watcher.
     pub fn watch_rejects(&self, source: &str, watcher: Keeper) {
         lock(&self.watchers).insert(source.to_owned(), watcher);
+    }
+
+    /// In a replay: all that a scan of `source` may give of the records that it names.
+    pub fn remainders(&self, source: &str) -> Option<Arc<Remainders>> {
+        lock(&self.remainders).get(source).cloned()
+    }
+
+    pub fn set_remainders(&self, source: &str, remainders: Remainders) {
+        lock(&self.remainders).insert(source.to_owned(), Arc::new(remainders));
     }
 
     /// Sends every reject to `keeper` from now on.

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, RecordBatch, UInt32Array};
+use arrow::array::{Array, AsArray, BooleanArray, RecordBatch, UInt32Array};
 use arrow::compute::{and, filter_record_batch, is_not_null, take_record_batch};
 use arrow::datatypes::{DataType, Int64Type, Schema, SchemaRef, TimestampMicrosecondType};
 use async_trait::async_trait;
 use datafusion::catalog::TableProvider;
 use datafusion::common::{JoinType, Result, ScalarValue};
+use datafusion::datasource::MemTable;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::{ident, lit};
 use futures::TryStreamExt;
@@ -19,14 +20,16 @@ use weir_engine::events::Type;
 use weir_engine::groups::{Gathered, Grouper};
 use weir_engine::hidden::EXPIRES;
 use weir_engine::operator::{self, Operator, Plan, Task};
-use weir_engine::pipeline::{Planner, Slot};
-use weir_engine::{Edge, Error, Output, Problem, Reference, Step, View};
+use weir_engine::pipeline::{Planner, Slot, frame};
+use weir_engine::{Edge, Error, Finding, Output, Problem, Reference, Step, View};
 
 use crate::stateful::{
     ARRIVAL, Epoch, KEY, Keys, Recipe, Rows, check_names, conform, from_plan, in_arrival_order, key_type,
     match_key, names, output, scan, schema_with, shifted, time_column, union, with_columns,
 };
-use crate::watermark::{Clock, Patience, Reading, Timed, is_after};
+use crate::watermark::{Clock, Input, Patience, Reading, is_after};
+
+const REPEAT: &str = "weir_repeat";
 
 /// Passes on the first row of each key, and drops the rest. A row with a null in its key is never a duplicate.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -64,11 +67,8 @@ impl Step for Dedupe {
         let (mut expires, mut clock) = (lit(ScalarValue::Null), None);
         if let Some((time, within)) = time.zip(self.within) {
             // A key is forgotten only when later rows show that time has moved on.
-            let own = Clock::new(
-                planner,
-                Patience::never_idle(self.lateness),
-                vec![Timed::new(rows.clone(), time.clone())?],
-            );
+            let times = Input::new(planner, &self.input, rows.clone(), time.clone())?;
+            let own = Clock::new(planner, Patience::never_idle(self.lateness), vec![times]);
             (expires, clock) = (shifted(time, within.micros()), Some(Arc::clone(&own.past)));
             own.add(planner, None)?;
         }
@@ -79,12 +79,13 @@ impl Step for Dedupe {
             .into_iter()
             .chain(clock.iter().map(scan))
             .collect::<Result<_>>()?;
-        let recipe = Unseen { new, past, clock, within: self.within.map(Duration::micros) };
+        let recipe = Unseen { new: new.clone(), past, clock, within: self.within.map(Duration::micros) };
         let seen = output(Edge::Append, seen_schema(), reads, recipe)?;
         // Without `within` nothing expires, since every `EXPIRES` is null.
         let seen = planner.add(Output { suffix: ".seen", private: true, indexed: &[KEY], ..seen })?;
 
         let firsts = scan(&planner.read(&seen, View::New)?)?.project([ident(ARRIVAL).alias("weir_first")])?;
+        Repeats { offered: new, passed: firsts.clone() }.add(planner)?;
         let is_first = ident(ARRIVAL).eq(ident("weir_first"));
         let firsts = firsts.join_on(rows.clone().build()?, JoinType::RightSemi, [is_first])?;
         let keyless = conform(rows.filter(ident(KEY).is_null())?, &schema)?;
@@ -157,6 +158,33 @@ impl Recipe for Unseen {
         let Some(rows) = union(rows, &seen_schema())? else { return Ok(None) };
         let rows = epoch.0.create_physical_plan(&rows.build()?).await?;
         from_plan(operator::plan(Firsts { within: self.within }, seen_schema(), vec![rows])).map(Some)
+    }
+}
+
+/// A row without content for each one that was dropped, so that they are counted in every commit.
+struct Repeats {
+    offered: Rows,
+    passed: Rows,
+}
+
+impl Repeats {
+    fn add(self, planner: &mut Planner<'_>) -> weir_engine::Result<()> {
+        let schema = schema_with(&Schema::empty(), [(REPEAT, DataType::Boolean)]);
+        let table = output(Edge::Append, schema, vec![self.offered.clone(), self.passed.clone()], self)?;
+        let findings = vec![Finding { label: Finding::REPEATED, rows: lit(true), incomplete: false }];
+        planner.add(Output { suffix: ".repeats", private: true, findings, ..table }).map(drop)
+    }
+}
+
+#[async_trait]
+impl Recipe for Repeats {
+    async fn rows(&self, epoch: Epoch<'_>) -> Result<Option<Rows>> {
+        let offered = epoch.count(self.offered.clone()).await?;
+        let dropped = offered.saturating_sub(epoch.count(self.passed.clone()).await?);
+        let batch =
+            RecordBatch::try_from_iter([(REPEAT, Arc::new(BooleanArray::from(vec![true; dropped])) as _)])?;
+        let table = MemTable::try_new(batch.schema(), vec![vec![batch]])?;
+        (dropped > 0).then(|| frame("repeats", Arc::new(table))).transpose()
     }
 }
 

@@ -1,20 +1,22 @@
 //! A step's watermark: the time before which it expects no more rows.
 
+use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{ArrayRef, RecordBatch, TimestampMicrosecondArray};
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, TimestampMicrosecondArray};
+use arrow::datatypes::{DataType, Schema, SchemaRef, TimestampMicrosecondType};
 use async_trait::async_trait;
 use datafusion::catalog::TableProvider;
 use datafusion::common::Result;
 use datafusion::datasource::MemTable;
 use datafusion::functions_aggregate::expr_fn::{max, min};
-use datafusion::logical_expr::{Expr, ident, lit};
+use datafusion::logical_expr::{Expr, cast, ident, lit};
 use datafusion::physical_plan::collect;
+use futures::TryStreamExt;
 use weir_engine::config::Duration;
 use weir_engine::events::Type;
-use weir_engine::pipeline::{Planner, Slot, frame};
-use weir_engine::{Edge, Finding, Output, Problem, View, clock};
+use weir_engine::pipeline::{Planner, Slot, Upstream, frame};
+use weir_engine::{Backlog, Edge, Finding, Output, Problem, View, clock};
 
 use crate::stateful::{Epoch, Recipe, Rows, first_time, instant, late_columns, output, scan, schema_with};
 
@@ -22,6 +24,8 @@ const MINUTE: i64 = 60_000_000;
 /// How far ahead of the wall clock a row's time may be, and still move the watermark.
 const SKEW: i64 = MINUTE;
 const TIME: &str = "weir_time";
+/// The column that names a row's file or partition.
+const ORIGIN: &str = "origin";
 
 /// While Weir was not running, no input was idle.
 static STARTED: LazyLock<i64> = LazyLock::new(now);
@@ -75,6 +79,9 @@ struct Progress {
     latest: Option<i64>,
     /// When it last gave a row, by the wall clock.
     active: Option<i64>,
+    /// If unread rows may be earlier than `latest`, the time that they have reached, if that is known.
+    /// It holds for one epoch, and is not stored.
+    held_at: Option<Option<i64>>,
 }
 
 impl Reading {
@@ -83,7 +90,9 @@ impl Reading {
         let row = batches.iter().find(|batch| batch.num_rows() > 0);
         let time = |index: usize| first_time(row?.column(index));
         let inputs = (4..slot.schema().fields().len()).step_by(2);
-        let inputs = inputs.map(|index| Progress { latest: time(index), active: time(index + 1) }).collect();
+        let inputs = inputs
+            .map(|index| Progress { latest: time(index), active: time(index + 1), held_at: None })
+            .collect();
         Ok(Self { watermark: time(0), wake_at: time(1), due: time(2), closes: time(3), inputs })
     }
 
@@ -120,7 +129,8 @@ impl Reading {
                 since < now && now - since >= patience.idle
             })
         };
-        let slowest = self.inputs.iter().filter(|input| !is_idle(input)).map(|input| input.latest).min();
+        let reached = |input: &Progress| input.held_at.unwrap_or(input.latest);
+        let slowest = self.inputs.iter().filter(|input| !is_idle(input)).map(reached).min();
         // Event time runs on from where it stopped, so a pause in a replay does not skip to today.
         let unattended = || {
             let (started, now) = followed?;
@@ -148,6 +158,55 @@ impl Timed {
     }
 }
 
+/// The new rows that move a clock.
+pub struct Input {
+    times: Timed,
+    /// Whether they have [`ORIGIN`].
+    has_origins: bool,
+    upstream: Upstream,
+}
+
+impl Input {
+    /// `rows` come from the step's input `table`.
+    pub fn new(planner: &Planner<'_>, table: &str, rows: Rows, time: Expr) -> Result<Self> {
+        let origin = rows.schema().field_with_unqualified_name(ORIGIN).ok();
+        let has_origins = origin.is_some_and(|field| field.data_type().is_string());
+        let columns = [time.alias(TIME)].into_iter().chain(has_origins.then(|| ident(ORIGIN)));
+        Ok(Self { times: Timed(rows.project(columns)?), has_origins, upstream: planner.upstream(table) })
+    }
+
+    async fn update(&self, epoch: Epoch<'_>, progress: &mut Progress, now: i64) -> Result<()> {
+        let believable = self.times.0.clone().filter(ident(TIME).lt_eq(instant(now + SKEW)))?;
+        let (latest, backlog) =
+            (epoch.time(believable.clone(), max(ident(TIME))).await?, self.upstream.backlog());
+        progress.latest = progress.latest.max(latest);
+        if latest.is_some() || backlog != Backlog::None {
+            progress.active = Some(now);
+        }
+        progress.held_at = match backlog {
+            Backlog::None | Backlog::InOrder => None,
+            Backlog::Among(origins) if self.has_origins => Some(slowest(epoch, believable, origins).await?),
+            Backlog::Among(_) | Backlog::Unknown => Some(None),
+        };
+        Ok(())
+    }
+}
+
+/// The least of the times that `origins` reach in `rows`, if every one of them is there.
+async fn slowest(epoch: Epoch<'_>, rows: Rows, origins: Vec<String>) -> Result<Option<i64>> {
+    let mut reached: HashMap<String, Option<i64>> =
+        origins.into_iter().map(|origin| (origin, None)).collect();
+    let origin = cast(ident(ORIGIN), DataType::Utf8View);
+    let mut batches = epoch.run(rows.aggregate([origin], [max(ident(TIME))])?).await?;
+    while let Some(batch) = batches.try_next().await? {
+        let times = batch.column(1).as_primitive::<TimestampMicrosecondType>();
+        for (origin, time) in batch.column(0).as_string_view().iter().zip(times) {
+            origin.and_then(|origin| reached.get_mut(origin)).into_iter().for_each(|reached| *reached = time);
+        }
+    }
+    Ok(reached.into_values().min().flatten())
+}
+
 /// The times at which a step has rows to emit.
 pub struct Dues {
     /// Those that this epoch adds.
@@ -160,18 +219,22 @@ pub struct Clock {
     /// What it read before this epoch, by which rows are judged late.
     pub past: Arc<Slot>,
     patience: Patience,
-    inputs: Vec<Timed>,
+    inputs: Vec<Input>,
 }
 
 impl Clock {
-    pub fn new(planner: &mut Planner<'_>, patience: Patience, inputs: Vec<Timed>) -> Self {
+    pub fn new(planner: &mut Planner<'_>, patience: Patience, inputs: Vec<Input>) -> Self {
         LazyLock::force(&STARTED);
         Self { past: planner.own_past(clock::SUFFIX, Reading::schema(inputs.len())), patience, inputs }
     }
 
     /// Adds the clock's table, and returns what it reads after this epoch.
     pub fn add(self, planner: &mut Planner<'_>, dues: Option<Dues>) -> weir_engine::Result<Arc<Slot>> {
-        let timed = self.inputs.iter().chain(dues.iter().flat_map(|dues| [&dues.added, &dues.all]));
+        let timed = self
+            .inputs
+            .iter()
+            .map(|input| &input.times)
+            .chain(dues.iter().flat_map(|dues| [&dues.added, &dues.all]));
         let reads = timed.map(|timed| timed.0.clone()).chain([scan(&self.past)?]).collect();
         let schema = self.past.schema();
         let tick = Tick { clock: self, dues, followed: planner.is_following() };
@@ -192,13 +255,12 @@ impl Recipe for Tick {
     async fn rows(&self, epoch: Epoch<'_>) -> Result<Option<Rows>> {
         let (Clock { past, patience, inputs }, now) = (&self.clock, now());
         let mut reading = Reading { closes: None, ..Reading::of(epoch, past).await? };
-        for (Timed(rows), progress) in inputs.iter().zip(&mut reading.inputs) {
-            let believable = rows.clone().filter(ident(TIME).lt_eq(instant(now + SKEW)))?;
-            if let Some(latest) = epoch.time(believable, max(ident(TIME))).await? {
-                *progress = Progress { latest: progress.latest.max(Some(latest)), active: Some(now) };
-            }
+        for (input, progress) in inputs.iter().zip(&mut reading.inputs) {
+            input.update(epoch, progress, now).await?;
         }
-        reading.advance(*patience, self.followed.then_some((*STARTED, now)));
+        let started =
+            inputs.iter().filter_map(|input| input.upstream.watched_since()).fold(*STARTED, i64::max);
+        reading.advance(*patience, self.followed.then_some((started, now)));
         if let Some(Dues { added, all }) = &self.dues {
             let added = epoch.time(added.0.clone(), min(ident(TIME))).await?;
             reading.due = reading.due.into_iter().chain(added).min();
@@ -209,7 +271,7 @@ impl Recipe for Tick {
             }
         }
         // A bounded run sets it too, for a followed one that comes after.
-        reading.wake_at = reading.alarm(*patience, *STARTED);
+        reading.wake_at = reading.alarm(*patience, started);
         reading.to_rows().map(Some)
     }
 }
@@ -268,6 +330,7 @@ mod tests {
         let progress = |input: &Option<(i64, i64)>| Progress {
             latest: input.map(|input| input.0),
             active: input.map(|input| input.1),
+            held_at: None,
         };
         Reading { inputs: inputs.iter().map(progress).collect(), ..Reading::default() }
     }

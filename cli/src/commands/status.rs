@@ -54,7 +54,11 @@ async fn describe(manifest: &Manifest, status: &Status, session: &SessionContext
         manifest.epoch,
         time(manifest.committed_at)
     ))?;
-    for (source, counts) in manifest.source_counts() {
+    let nothing = weir_engine::Counts::default();
+    let mut sources: std::collections::BTreeMap<_, _> =
+        status.sources.keys().map(|source| (source.as_str(), &nothing)).collect();
+    sources.extend(manifest.source_counts());
+    for (source, counts) in sources {
         line(format!("  source {source}: {} read, {}", HumanBytes(counts.bytes), printing::input(counts)))?;
         let Some(live) = status.sources.get(source).filter(|_| status.running) else { continue };
         let lag = match live.lag {

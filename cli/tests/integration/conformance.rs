@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::support::{Sandbox, call, files_in, finish};
 
-const FAIL_POINTS: [&str; 7] = [
+pub const FAIL_POINTS: [&str; 7] = [
     "after-staging",
     "before-commit",
     "after-commit",

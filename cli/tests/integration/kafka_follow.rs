@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::broker::Broker;
+use rdkafka::producer::Producer;
+
+use crate::broker::{Broker, PATIENCE, send};
 use crate::kafka::{COPY, calls, published, set_up};
-use crate::support::{call, eventually};
+use crate::support::{call, eventually, finish};
 
 #[test]
 fn a_followed_run_outlives_the_broker_and_finds_new_partitions() {
@@ -23,6 +25,19 @@ fn a_followed_run_outlives_the_broker_and_finds_new_partitions() {
     eventually("every row in the topic", || broker.read("live-out").len() >= 900);
     assert_eq!(run.signal("TERM"), Some(0));
     assert_eq!(published(&broker, "live"), (0..900).collect::<Vec<_>>());
+
+    // A delivery that is stuck in an outage does not hold up the stop.
+    let from_file = COPY.replace("type: kafka, connection: kafka, topic: NAME-in", "type: file, path: logs");
+    let sandbox = set_up(&broker, "stuck", 1, &from_file);
+    sandbox.write("logs/a.jsonl", call(0, "acme", 0));
+    let run = sandbox.following();
+    eventually("the first row", || broker.read("stuck-out").len() == 1);
+    broker.stop();
+    sandbox.append("logs/a.jsonl", &call(1, "acme", 1));
+    sandbox.await_rows("SELECT count(*) FROM slim", &["2"]);
+    let asked = std::time::Instant::now();
+    assert_eq!(run.signal("TERM"), Some(0));
+    assert!(asked.elapsed().as_secs() < 22, "{:?}", asked.elapsed());
 }
 
 #[test]
@@ -87,4 +102,38 @@ fn rejected_messages_are_replayed_by_offset() {
     sandbox.weir(&["replay", "p.yaml"]).says("1 of the rejects");
     assert_eq!(published(&broker, "again"), (1..12).collect::<Vec<_>>());
     assert_eq!(sandbox.sql("SELECT origin, position FROM rejects"), ["again-in/0,0"]);
+}
+
+#[test]
+fn a_final_window_waits_for_the_partition_that_is_furthest_behind() {
+    let pipeline = "
+name: NAME
+epoch_size: 2KiB
+sources:
+  calls: {type: kafka, connection: kafka, topic: NAME-in, events: model_calls}
+steps:
+  usage: {type: meter, input: calls}
+  days: {type: window, input: usage, size: 1d, select: {n: sum(calls)}, emit: final}
+sinks:
+  days: {type: table, input: days}
+  late: {type: table, input: days_late}
+";
+    let broker = Broker::shared();
+    let sandbox = set_up(&broker, "skew", 2, pipeline);
+    // Equal shares take the first partition through the days six times as fast as the second.
+    let producer = broker.producer();
+    for (day, repeat) in (0..10).flat_map(|day| (0..7).map(move |repeat| (day, repeat))) {
+        send(&producer, "skew-in", i32::from(repeat > 0), Some(&call(day + 28 * repeat, "acme", 1)));
+    }
+    producer.flush(PATIENCE).unwrap();
+    let mut crashing = sandbox.command(&["run", "p.yaml"]);
+    finish(crashing.env("FAILPOINTS", "after-commit=4*off->return"), "").exits(1);
+    assert_eq!(
+        sandbox.sql("SELECT count(*) BETWEEN 1 AND 8 FROM days"),
+        ["true"],
+        "windows close on the way"
+    );
+    sandbox.run().exits(0);
+    assert_eq!(sandbox.sql("SELECT n FROM days"), ["7"; 9]);
+    assert_eq!(sandbox.sql("SELECT count(*) FROM late"), ["0"]);
 }

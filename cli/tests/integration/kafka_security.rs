@@ -9,7 +9,7 @@ use crate::support::{Sandbox, finish};
 const PASSWORD: &str = "correct-horse";
 
 /// `ca.pem` signs `broker.pem` and `client.pem`. `stranger.pem` signs nothing.
-fn make_certificates(folder: &Sandbox) {
+pub fn make_certificates(folder: &Sandbox) {
     let signed = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE";
     let named = format!("{signed} -addext subjectAltName=IP:127.0.0.1");
     for (name, signer) in [("ca", ""), ("stranger", ""), ("broker", &named), ("client", signed)] {

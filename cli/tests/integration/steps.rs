@@ -166,7 +166,7 @@ fn an_edited_file_refills_windows_instead_of_doubling_them() {
 }
 
 #[test]
-fn a_quiet_source_still_gives_its_last_window_and_then_nothing_is_written() {
+fn complaint_11_a_quiet_source_still_gives_its_last_window_and_then_nothing_is_written() {
     let sandbox = final_minutes("lateness: 0, idle: 200ms");
     sandbox.write("events/a.jsonl", event(59, "a", 7));
     let _run = sandbox.following();
@@ -186,7 +186,7 @@ fn joined(more: &str) -> Sandbox {
 }
 
 #[test]
-fn one_idle_stream_does_not_hold_a_join_back() {
+fn complaint_11_one_idle_stream_does_not_hold_a_join_back() {
     let sandbox = joined("within: 1s, lateness: 0, idle: 1s");
     let (_run, mut second) = (sandbox.following(), 0);
     eventually("a row without a partner", || {
@@ -197,7 +197,7 @@ fn one_idle_stream_does_not_hold_a_join_back() {
 }
 
 #[test]
-fn a_join_forgets_rows_that_the_watermark_has_passed() {
+fn complaint_9_a_join_forgets_rows_that_the_watermark_has_passed() {
     let sandbox = joined("within: 10s, lateness: 0, kind: inner");
     for minute in 0..12 {
         let records = Vec::from_iter((0..100).map(|id| event(minute * 60, &id.to_string(), minute)));
@@ -256,4 +256,89 @@ fn dedupe_keeps_the_first_row_of_a_large_epoch_and_forgets_keys_only_when_told()
     feed(&sandbox, "events", &[event(9, "1", 50_000), event(3600, "1", 60_000)]);
     assert_eq!(sandbox.sql("SELECT count(*), max(n) FROM once"), ["20000,19999"]);
     assert_eq!(sandbox.sql("SELECT n FROM recent WHERE n >= 19999 ORDER BY 1"), ["19999", "60000"]);
+    sandbox
+        .weir(&["status"])
+        .says("once: 20,002 rows dropped as repeats")
+        .says("recent: 20,001 rows dropped");
+}
+
+#[test]
+fn a_backlog_in_several_files_makes_no_row_late_or_forgotten() {
+    let steps = [
+        "minutes: {type: window, input: events, size: 1m, select: {n: sum(n)}, emit: final, lateness: 0}",
+        "once: {type: dedupe, input: events, by: id, within: 10s, lateness: 0}",
+    ];
+    let sandbox = pipeline(&[("events", EVENTS)], &steps, &["minutes", "minutes_late", "once"]);
+    sandbox.write("p.yaml", format!("epoch_size: 130\n{}", sandbox.read("p.yaml")));
+    for (name, n) in [("a", 1), ("b", 2)] {
+        let records = (0..4).map(|minute| event(minute * 60, &minute.to_string(), n));
+        sandbox.write(&format!("events/{name}.jsonl"), records.collect::<String>());
+    }
+    sandbox.run().exits(0).says("3 epochs");
+    assert_eq!(sandbox.sql(MINUTES), ["0,3", "1,3", "2,3"]);
+    assert_eq!(sandbox.sql("SELECT count(*) FROM minutes_late"), ["0"]);
+    assert_eq!(sandbox.sql("SELECT count(*) FROM once"), ["4"]);
+}
+
+#[test]
+fn final_windows_outlive_a_change_of_lateness() {
+    let sandbox = final_minutes("lateness: 0");
+    feed(&sandbox, "events", &[event(1, "a", 1), event(61, "a", 2)]);
+    sandbox.write("p.yaml", sandbox.read("p.yaml").replace("lateness: 0", "lateness: 30s, idle: 1h"));
+    sandbox.run().exits(0).says("nothing new");
+    feed(&sandbox, "events", &[event(125, "a", 4)]);
+    feed(&sandbox, "events", &[event(119, "a", 8), event(150, "a", 16)]);
+    assert_eq!(sandbox.sql(MINUTES), ["0,1", "1,10"]);
+}
+
+#[test]
+fn lists_in_opposite_orders_are_each_sorted() {
+    let lists =
+        ["array_agg(n ORDER BY n)", "array_agg(n ORDER BY n DESC)", "array_agg(DISTINCT n ORDER BY n DESC)"];
+    let lists = lists.map(|list| format!("array_to_string({list}, '')"));
+    let texts = ["", " DESC"].map(|order| format!("string_agg(n::text, '' ORDER BY n{order})"));
+    let all = [&lists[..], &texts].concat();
+    let select: Vec<_> = all.iter().enumerate().map(|(index, sql)| format!("c{index}: \"{sql}\"")).collect();
+    let step = format!("lists: {{type: window, input: events, size: 1d, select: {{{}}}}}", select.join(", "));
+    let sandbox = pipeline(&[("events", EVENTS)], &[&step], &["lists", "events"]);
+    for numbers in [[3, 1, 5], [4, 6, 2]] {
+        feed(&sandbox, "events", &numbers.map(|n| event(0, "a", n)));
+    }
+    let expected = ["123456,654321,654321,123456,654321"];
+    assert_eq!(sandbox.sql("SELECT c0, c1, c2, c3, c4 FROM lists"), expected);
+    let halves = "(SELECT id, n FROM events WHERE n < 4 UNION ALL SELECT id, n FROM events WHERE n > 3)";
+    let sorted = "(SELECT * FROM events ORDER BY n LIMIT 9)";
+    for from in ["events", halves, &format!("{halves} GROUP BY id"), sorted] {
+        assert_eq!(sandbox.sql(&format!("SELECT {} FROM {from}", all.join(", "))), expected, "{from}");
+    }
+}
+
+#[test]
+fn a_lookup_waits_while_its_file_is_being_written_again() {
+    let steps = [
+        "plans: {type: sql, query: \"SELECT * FROM file('plans.csv')\"}",
+        "billed: {type: join, input: events, with: plans, on: id}",
+    ];
+    let sandbox = pipeline(&[("events", EVENTS)], &steps, &["billed"]);
+    sandbox.write("plans.csv", "id,plan\na,gold\n");
+    let _run = sandbox.following();
+    sandbox.await_rows("SELECT count(*) FROM billed", &["0"]);
+    sandbox.write("plans.csv", "");
+    sandbox.append("events/a.jsonl", &event(0, "a", 1));
+    eventually("the cause", || sandbox.read("follow.log").contains("has become empty"));
+    sandbox.write("plans.csv", "id,plan\na,silver\n");
+    sandbox.await_rows("SELECT plan FROM billed", &["silver"]);
+}
+
+#[test]
+fn a_limit_holds_in_a_step_that_another_reads() {
+    let steps = [
+        "top: {type: sql, query: 'SELECT n FROM events ORDER BY n DESC LIMIT 3'}",
+        "some: {type: sql, query: 'SELECT n FROM events LIMIT 20000'}",
+        "sums: {type: sql, query: 'SELECT sum(n) AS n FROM top UNION ALL SELECT sum(1) FROM some'}",
+    ];
+    let sandbox = pipeline(&[("events", EVENTS)], &steps, &["sums"]);
+    // Several megabytes, so that it is read in several partitions.
+    feed(&sandbox, "events", &Vec::from_iter((0..40_000).map(|n| event(0, "a", n))));
+    assert_eq!(sandbox.sql("SELECT n FROM sums ORDER BY 1"), ["20000", "119994"]);
 }

@@ -50,7 +50,7 @@ fn a_sink_that_is_down_delays_only_itself_until_its_backlog_is_full() {
     let sandbox = Sandbox::with(&format!("backlog_limit: 100KiB\n{METERING}{sinks}"));
     sandbox.write("blocked", "a file where the sink needs a folder");
     sandbox.write("logs/a.jsonl", call(0, "acme", 1));
-    let _run = sandbox.following();
+    let run = sandbox.following();
     sandbox.await_rows("SELECT count(*) FROM file('out')", &["1"]);
     let status = || sandbox.weir(&["status"]).out;
     eventually("the sink's error", || status().contains("last error") && status().contains("failing"));
@@ -66,6 +66,8 @@ fn a_sink_that_is_down_delays_only_itself_until_its_backlog_is_full() {
     assert_ne!(sandbox.sql(CALLS), [all.as_str()]);
     fs::remove_file(sandbox.path("blocked")).unwrap();
     sandbox.await_rows("SELECT sum(calls), sum(output_tokens) FROM file('blocked/out')", &[&all]);
+    assert_eq!(run.signal("TERM"), Some(0));
+    assert!(status().contains("sink down: 0 B waiting"), "{}", status());
 }
 
 #[test]
@@ -163,4 +165,13 @@ fn complaint_10_clean_up_removes_orphans_and_nothing_else() {
     sandbox.append("logs/a.jsonl", &call(0, "acme", 1020));
     sandbox.run().exits(0);
     assert_eq!(sandbox.sql(CALLS), ["20,1390"]);
+}
+
+#[test]
+fn an_edit_that_reshapes_no_row_adds_no_epoch() {
+    let sandbox = Sandbox::with(METERING);
+    sandbox.write("logs/a.jsonl", call(1, "acme", 1));
+    sandbox.run().exits(0);
+    sandbox.write("p.yaml", METERING.replace("path: logs", "path: 'logs/*'"));
+    sandbox.run().exits(0).says("nothing new");
 }

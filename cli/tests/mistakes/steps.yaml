@@ -17,6 +17,3 @@ steps:
   #                                       ^ a column `model` already | select
   paired: {type: join, input: usage, with: calls, on: call_id, within: 1m}
   #                           ^ takes rows back | lookup
-  opposed:
-    {type: window, input: calls, size: 1h, select: {a: array_agg(model ORDER BY line), b: array_agg(model ORDER BY line DESC)}}
-  #                                                ^ opposite orders | array_reverse

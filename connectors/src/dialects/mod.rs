@@ -32,6 +32,7 @@ use std::sync::LazyLock;
 use arrow::array::RecordBatch;
 use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
+use weir_engine::Items;
 use weir_engine::events::EventTable;
 
 use self::batch::Batch;
@@ -67,8 +68,8 @@ pub enum Outcome {
     Rows(usize),
     Skipped(&'static str),
     /// Of a record's many spans or results, this many rows were appended and the rest were faulty.
-    /// Count the rows and reject the record with the fault.
-    Partial(usize, Fault),
+    /// Count the rows, and reject those items with the fault.
+    Partial(usize, Fault, Items),
 }
 
 /// Why a record cannot be used. It never quotes content.
@@ -128,6 +129,17 @@ impl Decoder {
     /// Decodes one JSON value. A fault appends nothing and leaves the decoder usable.
     pub fn json(&mut self, record: &str, place: &Place, context: &mut Context) -> Result<Outcome, Fault> {
         decode(record, context, &mut Rows::new(&self.settings, Some(&mut self.batch), place))
+    }
+
+    /// The same, for a record whose spans or results were delivered before, other than `items`.
+    pub fn remainder(
+        &mut self,
+        record: &str,
+        place: &Place,
+        context: &mut Context,
+        items: &Items,
+    ) -> Result<Outcome, Fault> {
+        decode(record, context, &mut Rows::new(&self.settings, Some(&mut self.batch), place).only(items))
     }
 
     /// Whether this record's meaning may depend on earlier ones. A reader that starts in mid-stream

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use weir_engine::Items;
 use weir_engine::events::{EventTable, kind};
 
 use super::batch::Batch;
@@ -117,11 +118,19 @@ pub struct Rows<'a> {
     batch: Option<&'a mut Batch>,
     place: &'a Place<'a>,
     added: usize,
+    /// The next row's `part`.
+    part: usize,
+    only: Option<&'a Items>,
 }
 
 impl<'a> Rows<'a> {
     pub fn new(settings: &'a Settings, batch: Option<&'a mut Batch>, place: &'a Place<'a>) -> Self {
-        Self { settings, batch, place, added: 0 }
+        Self { settings, batch, place, added: 0, part: 0, only: None }
+    }
+
+    /// Has [`Self::each`] pass over all but `items`.
+    pub fn only(self, items: &'a Items) -> Self {
+        Self { only: Some(items), ..self }
     }
 
     pub fn wants(&self, table: EventTable) -> bool {
@@ -146,9 +155,10 @@ impl<'a> Rows<'a> {
 
     fn add(&mut self, write: impl FnOnce(&mut Batch, &Place, usize)) {
         if let Some(batch) = &mut self.batch {
-            write(batch, self.place, self.added);
+            write(batch, self.place, self.part);
         }
         self.added += 1;
+        self.part += 1;
     }
 
     /// The rows added so far; if none, the record held nothing for this table.
@@ -171,18 +181,27 @@ impl<'a> Rows<'a> {
         items: impl IntoIterator<Item = T>,
         mut decode: impl FnMut(T, &mut Self) -> Result<Outcome, Fault>,
     ) -> Result<Outcome, Fault> {
-        let (mut first, mut faults) = (None, 0);
-        for (index, item) in items.into_iter().enumerate() {
+        let (mut first, mut faulty) = (None, Items::new());
+        for (item, number) in items.into_iter().zip(1..) {
+            if self.only.is_some_and(|only| !only.contains(&number)) {
+                continue;
+            }
+            // A call without an id is known by its part, which must not depend on the fate of others.
+            self.part = self.part.max(number as usize - 1);
             if let Err(Fault(cause)) = decode(item, self) {
-                first.get_or_insert_with(|| format!("{noun} {}: {cause}", index + 1));
-                faults += 1;
+                first.get_or_insert_with(|| format!("{noun} {number}: {cause}"));
+                faulty.insert(number);
             }
         }
         let Some(mut cause) = first else { return Ok(self.outcome()) };
-        if faults > 1 {
-            cause += &format!(" (and {} more)", faults - 1);
+        if faulty.len() > 1 {
+            cause += &format!(" (and {} more)", faulty.len() - 1);
         }
-        if self.added == 0 { Err(Fault(cause)) } else { Ok(Outcome::Partial(self.added, Fault(cause))) }
+        if self.added == 0 {
+            Err(Fault(cause))
+        } else {
+            Ok(Outcome::Partial(self.added, Fault(cause), faulty))
+        }
     }
 
     /// Zero is what many writers put for a time they do not have.

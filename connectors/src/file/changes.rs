@@ -6,6 +6,7 @@ use foldhash::{HashMap, HashSet};
 use weir_engine::Result;
 use xxhash_rust::xxh3::Xxh3;
 
+use super::book::Book;
 use super::copies::{Original, originals};
 use super::input::Input;
 use super::position::{Digest, State, Stream};
@@ -48,6 +49,15 @@ impl Resumes {
             present.contains(lineage) && !resumes.is_empty()
         });
         self.0.iter().filter_map(|(lineage, resumes)| Some((*lineage, index_of(resumes.first()?)?))).collect()
+    }
+
+    /// The same for one file. Returns the index of the stream that it goes on from.
+    pub fn align_one(&mut self, book: &Book, input: &Input) -> Option<usize> {
+        let resumes = self.0.get_mut(&input.lineage?)?;
+        let stream_of = |resume: &Resume| book.stream(resume.stream).filter(|(_, s)| s.known == resume.known);
+        resumes.retain(|resume| stream_of(resume).is_some());
+        resumes.truncate(1);
+        stream_of(resumes.first()?).map(|(index, _)| index)
     }
 
     pub fn hasher(&self, input: &Input) -> Option<Xxh3> {

@@ -12,11 +12,20 @@ const ID_LENGTH: usize = 12;
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Figures(Vec<u32>);
 
+/// Whether a record holds a time of day or a Unix time, which a log that is begun anew would not repeat.
+pub fn is_timed(record: &[u8]) -> bool {
+    let digits = |bytes: &[u8]| bytes.iter().all(u8::is_ascii_digit);
+    let is_clock = |at: &[u8]| at[2] == b':' && at[5] == b':' && at.chunks(3).all(|part| digits(&part[..2]));
+    let is_unix = |word: &[u8]| matches!(word.len(), 10 | 13 | 16 | 19) && word[0] == b'1' && digits(word);
+    record.windows(8).any(is_clock) || record.split(|byte| !byte.is_ascii_alphanumeric()).any(is_unix)
+}
+
 impl Figures {
-    pub fn add(&mut self, record: &[u8]) {
+    /// Returns whether the record was one of those that count.
+    pub fn add(&mut self, record: &[u8]) -> bool {
         let is_torn = || record.starts_with(b"{") && !record.trim_ascii_end().ends_with(b"}");
         if self.0.len() == RECORDS || is_torn() {
-            return;
+            return false;
         }
         let figures = record.split(|byte| !byte.is_ascii_alphanumeric()).filter(|word| {
             let looked_at = if word.len() < ID_LENGTH { 1 } else { word.len() };
@@ -25,6 +34,11 @@ impl Figures {
         let ends = figures.clone().take(FIGURES).chain(figures.rev().take(FIGURES));
         let hash = ends.fold(None, |hash, figure| Some(xxh3_64_with_seed(figure, hash.unwrap_or(0))));
         self.0.extend(hash.map(|hash| hash as u32));
+        hash.is_some()
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
     }
 
     /// Whether `later` keeps most of these. Unrelated files often share their first record.

@@ -106,6 +106,16 @@ impl Packing {
         PACKINGS.iter().copied().filter(is_marked).min_by_key(|packing| !packing.is_named(path))
     }
 
+    /// For a file that is skipped.
+    pub fn reason(self) -> String {
+        format!("unsupported {}", self.name)
+    }
+
+    /// For one that the user named.
+    pub fn refusal(self, input: &super::input::Input) -> String {
+        format!("`{}`: Weir cannot read this {}", input.origin(), self.name)
+    }
+
     pub fn remedy(self) -> &'static str {
         match self.name {
             WORKBOOK => "save the sheet as CSV",

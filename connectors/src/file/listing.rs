@@ -33,7 +33,7 @@ pub struct Paths {
 pub enum Tolerate {
     Nothing,
     EmptyFolders,
-    /// Paths that match nothing yet.
+    /// Paths that match nothing yet, and those that cannot be read for now.
     Absence,
     /// Those, and standard input is left alone.
     Anything,
@@ -54,6 +54,7 @@ pub struct Found {
     /// Each path, and whether the user named it.
     pub files: Vec<(PathBuf, bool)>,
     pub skipped: Skipped,
+    pub unreadable: Vec<String>,
 }
 
 impl Found {
@@ -61,8 +62,12 @@ impl Found {
         *self.skipped.entry(reason.to_owned()).or_default() += 1;
     }
 
-    fn skip_packed(&mut self, packing: Packing) {
-        self.skip(&format!("unsupported {}", packing.name));
+    fn cannot_read(&mut self, error: Error, tolerate: Tolerate) -> Result<()> {
+        if tolerate != Tolerate::Absence {
+            return Err(error);
+        }
+        self.unreadable.push(error.to_string());
+        Ok(())
     }
 }
 
@@ -74,10 +79,12 @@ impl Paths {
             match Packing::of_content(&input.path, &input.head) {
                 None => inputs.push(input),
                 Some(packing) if input.named && tolerate != Tolerate::Anything => {
-                    let message = format!("`{}`: Weir cannot read this {}", input.origin(), packing.name);
-                    return Err(Problem::new(message).help(packing.remedy()).under("path").into());
+                    return Err(Problem::new(packing.refusal(&input))
+                        .help(packing.remedy())
+                        .under("path")
+                        .into());
                 }
-                Some(packing) => found.skip_packed(packing),
+                Some(packing) => found.skip(&packing.reason()),
             }
         }
         Ok(Listing { inputs, skipped: found.skipped })
@@ -87,10 +94,10 @@ impl Paths {
         let mut found = Found::default();
         for path in &self.paths {
             let before = found.files.len();
-            let matches = matches(path, tolerate)?;
+            let matches = matches(path, tolerate, &mut found)?;
             for path in &matches {
                 match path.is_dir() && path != Path::new(STANDARD_INPUT) {
-                    true => self.walk(path, &mut found)?,
+                    true => self.walk(path, tolerate, &mut found)?,
                     false => found.files.push((path.clone(), true)),
                 }
             }
@@ -114,7 +121,7 @@ impl Paths {
         Ok(found)
     }
 
-    fn walk(&self, folder: &Path, found: &mut Found) -> Result<()> {
+    fn walk(&self, folder: &Path, tolerate: Tolerate, found: &mut Found) -> Result<()> {
         let mut entries = WalkDir::new(folder).min_depth(1).follow_links(true).into_iter();
         while let Some(entry) = entries.next() {
             let entry = match entry {
@@ -126,7 +133,11 @@ impl Paths {
                     continue;
                 }
                 Err(error) if error.io_error().is_some_and(|error| error.kind() == NotFound) => continue,
-                Err(error) => return Err(Error::at(error.path().unwrap_or(folder).to_owned())(error.into())),
+                Err(error) => {
+                    let path = error.path().unwrap_or(folder).to_owned();
+                    found.cannot_read(Error::at(path)(error.into()), tolerate)?;
+                    continue;
+                }
             };
             if entry.file_name().as_encoded_bytes().starts_with(b".") {
                 found.skip("hidden file or folder");
@@ -137,7 +148,7 @@ impl Paths {
                 found.files.push((entry.into_path(), false));
             } else if !entry.file_type().is_dir() {
                 match Packing::of_name(entry.path()) {
-                    Some(packing) => found.skip_packed(packing),
+                    Some(packing) => found.skip(&packing.reason()),
                     None => found.skip("file of another format"),
                 }
             }
@@ -186,17 +197,26 @@ pub fn pattern_of(path: &ConfigPath) -> String {
 }
 
 /// A name that exists means itself, whatever it would mean as a glob.
-fn matches(path: &ConfigPath, tolerate: Tolerate) -> Result<Vec<PathBuf>> {
+fn matches(path: &ConfigPath, tolerate: Tolerate, found: &mut Found) -> Result<Vec<PathBuf>> {
     if path.text == STANDARD_INPUT {
         // Asking what is still there must not wait on a terminal.
         return Ok(if tolerate == Tolerate::Anything { vec![] } else { vec![STANDARD_INPUT.into()] });
     }
     let resolved = path.resolve();
-    if resolved.try_exists().map_err(Error::at(&resolved))? {
-        return Ok(vec![resolved]);
+    match resolved.try_exists() {
+        Ok(true) => return Ok(vec![resolved]),
+        Ok(false) => {}
+        Err(error) => return found.cannot_read(Error::at(&resolved)(error), tolerate).map(|()| Vec::new()),
     }
     let paths = glob::glob_with(&pattern_of(path), GLOB_OPTIONS).map_err(|error| {
         Problem::new(format!("`{}` is neither a file nor a glob: {}", path.text, error.msg)).under("path")
     })?;
-    paths.map(|path| path.map_err(|error| Error::at(error.path().to_owned())(error.into()))).collect()
+    let mut matched = Vec::new();
+    for path in paths {
+        match path {
+            Ok(path) => matched.push(path),
+            Err(error) => found.cannot_read(Error::at(error.path().to_owned())(error.into()), tolerate)?,
+        }
+    }
+    Ok(matched)
 }

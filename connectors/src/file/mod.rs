@@ -5,6 +5,7 @@
 //! and `progress` cuts them into epochs. While the source is followed, `watch` takes the place of `listing`.
 
 mod attribution;
+mod book;
 mod changes;
 mod config;
 mod copies;

@@ -5,13 +5,10 @@ use std::ops::Not;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
-use weir_engine::{Error, Position, Result};
 
 use super::figures::Figures;
-use super::input::Writing;
+use super::input::{Input, Writing};
 use super::trail::Chain;
-
-const VERSION: u64 = 1;
 
 /// The length and hash of the start of some content.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -74,6 +71,11 @@ pub struct Stream {
 }
 
 impl Stream {
+    /// Whether `input` is its file, with nothing in it to look at again.
+    pub fn is_current(&self, input: &Input) -> bool {
+        self.stamp == input.stamp && self.tail.as_ref().is_none_or(|tail| tail.writing == input.writing)
+    }
+
     pub fn has_rejected_tail(&self) -> bool {
         self.tail.as_ref().is_some_and(|tail| tail.writing != Writing::Active)
     }
@@ -86,44 +88,11 @@ impl Stream {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct State {
-    version: u64,
     pub streams: Vec<Stream>,
     /// The stamps of files known to repeat a stream.
     pub copies: BTreeSet<u64>,
     /// When the source was first followed. Files rotated out of its paths since then are still its own.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub followed_since: Option<SystemTime>,
-}
-
-/// Tells one saved position from another without reading it.
-pub fn token_of(position: Option<&Position>) -> u64 {
-    position.map_or(0, |position| position["token"].as_u64().unwrap_or(1))
-}
-
-impl State {
-    pub fn load(position: Option<&Position>) -> Result<Self> {
-        let Some(position) = position else {
-            return Ok(Self {
-                version: VERSION,
-                streams: Vec::new(),
-                copies: BTreeSet::new(),
-                followed_since: None,
-            });
-        };
-        if let Some(version) = position["version"].as_u64().filter(|version| *version > VERSION) {
-            return Err(Error::Refused(format!(
-                "a newer Weir saved this source's position (version {version}); this one reads up to {VERSION}"
-            )));
-        }
-        Self::deserialize(position)
-            .map_err(|error| Error::Refused(format!("this source's saved position is damaged: {error}")))
-    }
-
-    pub fn save(&self) -> Result<Position> {
-        let mut position = serde_json::to_value(self).map_err(|error| Error::Internal(error.to_string()))?;
-        position["token"] = fastrand::u64(2..).into();
-        Ok(position)
-    }
 }

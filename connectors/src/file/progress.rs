@@ -1,19 +1,22 @@
 //! Chooses each epoch's input, and remembers between epochs what would be dear to find out again.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use weir_engine::{Consumers, Error, Portion, Position, Result};
+use weir_engine::{Backlog, Consumers, Error, Portion, Position, Result};
 
+use super::book::{Book, Draft, token_of};
 use super::copies::COPY;
 use super::earlier::Contexts;
+use super::input::Input;
 use super::listing::{Listing, Skipped, Tolerate};
-use super::position::{State, token_of};
-use super::reconcile::{InputsByStream, Memory, Reconciled, reconcile};
+use super::position::State;
+use super::reconcile::{InputsByStream, Memory, Reconciled, extend_grown, reconcile};
 use super::scan::{Extent, Work};
 use super::source::Files;
 use super::survey;
-use super::watch::Watcher;
+use super::watch::{Change, Watcher};
 
 /// How often a look is made again at once when a file changes under it.
 const RETRIES: usize = 3;
@@ -31,8 +34,10 @@ pub struct Ask {
 pub struct Progress {
     pub memory: Memory,
     pub follower: Option<Follower>,
-    /// The latest position given out, by its token. All else here holds only once that is committed.
-    offered: Option<(u64, State)>,
+    /// The source's own, once it is open.
+    pub folder: Option<PathBuf>,
+    /// The latest position given out. All else here holds only once that is committed.
+    offered: Option<Book>,
     /// The file of each stream, as the latest look found it.
     found: InputsByStream,
 }
@@ -59,39 +64,65 @@ impl Follower {
     }
 
     fn newly_skipped(&mut self) -> Skipped {
-        let newly = self.watcher.skipped.iter().map(|(reason, count)| {
-            (reason.clone(), count.saturating_sub(self.counted.insert(reason.clone(), *count).unwrap_or(0)))
+        let newly = self.watcher.skipped().into_iter().map(|(reason, count)| {
+            (reason.clone(), count.saturating_sub(self.counted.insert(reason, count).unwrap_or(0)))
         });
         newly.filter(|(_, count)| *count > 0).collect()
     }
 }
 
-impl Progress {
-    /// Loads `position`, unless it is the one that was last given out.
-    pub fn unfamiliar(&self, position: Option<&Position>) -> Result<Option<(u64, State)>> {
-        let token = token_of(position);
-        let is_offered = self.offered.as_ref().is_some_and(|(offered, _)| *offered == token);
-        (!is_offered).then(|| Ok((token, State::load(position)?))).transpose()
-    }
+/// What may have happened to the files since the last look.
+enum Look {
+    Nothing,
+    Grown(Vec<Input>),
+    Anything(Listing),
+}
 
+/// An epoch's input, before its position is saved.
+struct Attempt {
+    draft: Draft,
+    work: Work,
+    restarted: bool,
+    reread: Vec<i64>,
+}
+
+/// What the latest epoch leaves.
+#[derive(Default, Clone)]
+pub struct Outlook {
     /// The bytes of whole records that are known and not yet read.
-    pub fn lag(&self) -> Option<u64> {
-        let streams = self.offered.as_ref()?.1.streams.iter();
-        Some(streams.filter(|s| s.stamp != 0).map(|s| s.known.0.saturating_sub(s.read.offset)).sum())
+    pub lag: Option<u64>,
+    pub backlog: Backlog,
+    pub trouble: Option<String>,
+}
+
+impl Progress {
+    /// Whether `position` is the one that was last given out.
+    pub fn has_offered(&self, position: Option<&Position>) -> bool {
+        self.offered.as_ref().is_some_and(|book| book.token == token_of(position))
     }
 
-    pub fn next(
-        &mut self,
-        files: &Files,
-        unfamiliar: Option<(u64, State)>,
-        ask: Ask,
-    ) -> Result<Option<Portion>> {
+    pub fn load(&self, position: Option<&Position>) -> Result<Book> {
+        Book::load(position, self.folder.as_deref())
+    }
+
+    pub fn outlook(&self) -> Outlook {
+        let Some(book) = &self.offered else { return Outlook::default() };
+        let unread = book.unread.iter().map(|index| &book.state.streams[*index]);
+        let origins = unread.clone().filter_map(|stream| Some(self.found.get(&stream.id)?.origin()));
+        Outlook {
+            lag: Some(unread.map(|stream| stream.known.0 - stream.read.offset).sum()),
+            backlog: Backlog::of(book.state.streams.len(), origins),
+            trouble: self.follower.as_ref().and_then(|follower| follower.watcher.trouble()),
+        }
+    }
+
+    pub fn next(&mut self, files: &Files, unfamiliar: Option<Book>, ask: Ask) -> Result<Option<Portion>> {
         let mut in_step = unfamiliar.is_none();
-        let committed = unfamiliar.or(self.offered.take());
-        let (token, committed) = committed.ok_or_else(|| Error::Internal("a position was lost".into()))?;
+        let book = unfamiliar.or(self.offered.take());
+        let mut book = book.ok_or_else(|| Error::Internal("a position was lost".into()))?;
         let mut tries = 0;
         let found = loop {
-            match self.attempt(files, &committed, in_step, ask) {
+            match self.attempt(files, &book, in_step, ask) {
                 Err(Error::Io { context, source }) if self.follower.is_some() && tries == RETRIES => {
                     return Err(Error::Unavailable(format!("{context}: {source}")));
                 }
@@ -101,74 +132,107 @@ impl Progress {
             }
             (tries, in_step) = (tries + 1, false);
         };
-        self.offered = Some(match &found {
-            Some((portion, state)) => (token_of(Some(&portion.position)), state.clone()),
-            None => (token, committed),
-        });
-        Ok(found.map(|(portion, _)| portion))
+        let mut portion = None;
+        if let Some(Attempt { draft, work, restarted, reread }) = found {
+            book.apply(draft);
+            let since = &mut book.state.followed_since;
+            *since = since.or(self.follower.as_ref().map(|follower| follower.began));
+            let (position, bytes) = (book.save(self.folder.as_deref())?, work.bytes());
+            portion = Some(Portion { rows: files.table(Some(work)), position, bytes, restarted, reread });
+        }
+        self.offered = Some(book);
+        Ok(portion)
     }
 
-    /// The files that are there, unless nothing calls for a look.
-    fn look(&mut self, files: &Files, state: &State, in_step: bool, ask: Ask) -> Result<Option<Listing>> {
+    fn look(&mut self, files: &Files, state: &State, in_step: bool, ask: Ask) -> Result<Look> {
         let Some(follower) = &mut self.follower else {
             if in_step && !ask.looks {
-                return Ok(None);
+                return Ok(Look::Nothing);
             }
             let tolerate = if state.streams.is_empty() { Tolerate::Nothing } else { Tolerate::EmptyFolders };
             let mut listing = files.paths.list(tolerate)?;
             if state.followed_since.is_some() {
                 files.paths.add_rotated(&mut listing.inputs, state.followed_since)?;
             }
-            return Ok(Some(listing));
+            return Ok(Look::Anything(listing));
         };
         let since = state.followed_since.unwrap_or(follower.began);
-        let changed = follower.watcher.poll(&files.paths, since, !in_step)?;
-        let changed = changed || !in_step || (follower.caught_up && follower.watcher.release());
-        Ok(changed.then(|| Listing { inputs: follower.watcher.inputs(), skipped: Skipped::new() }))
+        Ok(match follower.watcher.poll(&files.paths, since, !in_step)? {
+            Change::Grown(inputs) if in_step && !inputs.is_empty() => Look::Grown(inputs),
+            Change::Grown(_) if in_step && !(follower.caught_up && follower.watcher.release()) => {
+                Look::Nothing
+            }
+            _ => Look::Anything(follower.watcher.listing()),
+        })
     }
 
-    fn attempt(
+    /// Takes in what `look` saw, without marking anything as read.
+    fn draft(
         &mut self,
         files: &Files,
-        committed: &State,
-        in_step: bool,
+        book: &Book,
+        look: Look,
         ask: Ask,
-    ) -> Result<Option<(Portion, State)>> {
-        let listing = self.look(files, committed, in_step, ask)?;
-        if listing.is_none() && self.follower.as_ref().is_some_and(|follower| follower.caught_up) {
+    ) -> Result<(Draft, Reconciled, Skipped)> {
+        let separator = files.shape.separator;
+        let Listing { inputs, skipped } = match look {
+            Look::Nothing => return Ok(Default::default()),
+            Look::Anything(listing) => listing,
+            Look::Grown(inputs) => {
+                match extend_grown(book, &self.found, inputs, separator, &mut self.memory)? {
+                    Some((streams, mut found)) => {
+                        self.found.extend(found.inputs.drain());
+                        return Ok((Draft { streams, outline: None }, found, Skipped::new()));
+                    }
+                    None => {
+                        self.follower.as_mut().map(|follower| follower.watcher.listing()).unwrap_or_default()
+                    }
+                }
+            }
+        };
+        let mut state = book.state.clone();
+        let mut found = reconcile(&mut state, inputs, separator, ask.consumers, &mut self.memory)?;
+        self.found = std::mem::take(&mut found.inputs);
+        Ok((book.draft_of(state), found, skipped))
+    }
+
+    fn attempt(&mut self, files: &Files, book: &Book, in_step: bool, ask: Ask) -> Result<Option<Attempt>> {
+        let is_piped =
+            |index: &usize| self.found.get(&book.state.streams[*index].id).is_some_and(|input| input.piped);
+        if let Some(follower) =
+            self.follower.as_ref().filter(|_| in_step && !book.unread.iter().any(is_piped))
+        {
+            follower.watcher.drain_pipes();
+        }
+        let look = self.look(files, &book.state, in_step, ask)?;
+        if matches!(look, Look::Nothing) && self.follower.as_ref().is_some_and(|follower| follower.caught_up)
+        {
             return Ok(None);
         }
-        let (mut state, mut work, mut found) = (committed.clone(), Work::default(), Reconciled::default());
-        if let Some(Listing { inputs, skipped }) = listing {
-            found = reconcile(&mut state, inputs, files.shape.separator, ask.consumers, &mut self.memory)?;
-            self.found = std::mem::take(&mut found.inputs);
-            (work.notices, work.warnings, work.skipped) = (found.notices, found.warnings, skipped);
-        }
-        work.extents = self.take(&mut state, ask.max_bytes, files.shape.separator)?;
-        let is_empty = state == *committed && work.notices.is_empty() && !found.restarted;
+        let (mut draft, found, skipped) = self.draft(files, book, look, ask)?;
+        book.add_unread(&mut draft);
+        let extents = self.take(&mut draft, ask.max_bytes, files.shape.separator)?;
+        let Reconciled { notices, warnings, reread, restarted, copies, superseded, .. } = found;
+        let is_empty = book.is_unchanged_by(&mut draft) && notices.is_empty() && !restarted;
+        let mut work = Work { extents, notices, warnings, skipped, contexts: None };
         if let Some(follower) = &mut self.follower {
             follower.caught_up = is_empty;
-            follower.watcher.forget(&found.superseded);
+            follower.watcher.forget(&superseded);
             let is_hot = |id| self.found.get(&id).is_some_and(|input| input.held.is_some());
-            follower.contexts.keep_latest(|id| in_step && is_hot(id) && !found.reread.contains(&id));
+            follower.contexts.keep_latest(|id| in_step && is_hot(id) && !reread.contains(&id));
             if !is_empty {
-                state.followed_since.get_or_insert(follower.began);
                 (work.skipped, work.contexts) =
                     (follower.newly_skipped(), Some(Arc::clone(&follower.contexts)));
             }
         }
-        if is_empty {
-            return Ok(None);
-        }
-        work.skipped.extend((found.copies > 0).then(|| (COPY.into(), found.copies)));
-        let (position, bytes, rows) = (state.save()?, work.bytes(), files.table(Some(work)));
-        Ok(Some((Portion { rows, position, bytes, restarted: found.restarted, reread: found.reread }, state)))
+        work.skipped.extend((copies > 0).then(|| (COPY.into(), copies)));
+        Ok((!is_empty).then_some(Attempt { draft, work, restarted, reread }))
     }
 
     /// Marks about `max_bytes` of known records as read.
-    fn take(&self, state: &mut State, max_bytes: u64, separator: Option<u8>) -> Result<Vec<Extent>> {
+    fn take(&self, draft: &mut Draft, max_bytes: u64, separator: Option<u8>) -> Result<Vec<Extent>> {
         let (mut extents, mut taken) = (Vec::new(), 0);
-        for stream in state.streams.iter_mut().filter(|stream| stream.read.offset < stream.known.0) {
+        for stream in draft.streams.values_mut().filter(|stream| stream.read.offset < stream.known.0) {
             let Some(input) = self.found.get(&stream.id).cloned() else { continue };
             let end = survey::cut(&input, stream, max_bytes - taken, separator).map_err(input.failed())?;
             let start = std::mem::replace(&mut stream.read, end);

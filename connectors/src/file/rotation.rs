@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use weir_engine::{Error, Result};
 
 use super::Format;
+use super::format::Packing;
 use super::input::{Input, Role, STANDARD_INPUT};
 use super::listing::{GLOB_OPTIONS, Paths, pattern_of, went_away};
 
@@ -68,7 +69,8 @@ impl Paths {
             match Input::inspect(&path, false, self.format) {
                 Ok(mut input) => {
                     input.role = role(input.modified, since);
-                    inputs.extend(Some(input).filter(|input| input.size > 0));
+                    let is_plain = Packing::of_content(&path, &input.head).is_none();
+                    inputs.extend(Some(input).filter(|input| input.size > 0 && is_plain));
                 }
                 Err(error) if went_away(&error) => {}
                 Err(error) => return Err(error),

@@ -15,7 +15,7 @@ use datafusion::error::DataFusionError;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use weir_engine::operator::Task;
-use weir_engine::{Counts, Error, Reject, Result, Tally};
+use weir_engine::{Counts, Error, Items, Reject, Remainders, Result, Tally};
 
 use super::attribution::Attributor;
 use super::flat::mapping::Mapper;
@@ -60,11 +60,6 @@ pub trait Origins: Send + Sync {
         false
     }
 
-    /// Whether the records were rejected before.
-    fn is_replayed(&self, _extent: usize) -> bool {
-        false
-    }
-
     fn failed(&self, extent: usize, error: io::Error) -> Error {
         Error::at(&*self.origin(extent))(error)
     }
@@ -100,6 +95,7 @@ pub struct Rows {
     origins: Arc<dyn Origins>,
     schema: SchemaRef,
     pub tally: Arc<Tally>,
+    remainders: Option<Arc<Remainders>>,
     /// The event columns to build: those asked for, and those that finishing them takes.
     needed: SchemaRef,
     pub decoder: Option<Decoder>,
@@ -141,6 +137,7 @@ impl Rows {
         Ok(Self {
             schema: Arc::clone(&task.schema),
             tally: Tally::of(&task.context),
+            remainders: Tally::of(&task.context).remainders(&shape.source),
             mapper: Mapper::new(&shape, &task.context)?,
             attributor: Attributor::new(&shape, &needed, &task.context)?,
             records: RawRecords { kept, latest: String::new() },
@@ -186,7 +183,10 @@ impl Rows {
         self.records.offer(|| record);
         match (&mut self.sheet, &mut self.decoder) {
             (Some(sheet), _) => sheet.json(record),
-            (None, Some(decoder)) => decoder.json(record, place, context),
+            (None, Some(decoder)) => match remainder(&self.remainders, place.stream, place.position) {
+                Some(items) => decoder.remainder(record, place, context, items),
+                None => decoder.json(record, place, context),
+            },
             (None, None) => Err("the record has no reader".into()),
         }
     }
@@ -198,14 +198,10 @@ impl Rows {
                 Some((_, count)) => *count += 1,
                 None => self.skipped.push((reason, 1)),
             },
-            // Its sound rows were delivered when it was first read.
-            Ok(Outcome::Partial(rows @ 1.., Fault(cause))) if self.origins.is_replayed(spot.extent) => {
-                self.faults.add(self.spots.len(), cause);
-                self.push(spot, rows);
-            }
-            Ok(Outcome::Partial(rows, Fault(cause))) => {
+            Ok(Outcome::Partial(rows, Fault(cause), items)) => {
                 self.push(spot, rows);
                 self.withdraw(spot, cause)?;
+                self.rejects.last_mut().into_iter().for_each(|reject| reject.items = Some(items.clone()));
             }
             Err(Fault(cause)) => self.withdraw(spot, cause)?,
         }
@@ -244,14 +240,9 @@ impl Rows {
 
     /// Lists a reject without counting its record.
     pub fn note(&mut self, Notice { origin, line, stream, position, cause }: Notice) {
-        self.rejects.push(Reject {
-            source: self.shape.source.clone(),
-            origin,
-            line,
-            stream,
-            position,
-            cause,
-        });
+        let (source, items) =
+            (self.shape.source.clone(), remainder(&self.remainders, stream, position).cloned());
+        self.rejects.push(Reject { source, origin, line, stream, position, cause, items });
     }
 
     /// The next batch of a Parquet file, finished.
@@ -364,6 +355,10 @@ impl Rows {
         self.tally.report(&self.shape.source, &counts, std::mem::take(&mut self.rejects))?;
         Ok(batch)
     }
+}
+
+fn remainder(remainders: &Option<Arc<Remainders>>, stream: i64, position: u64) -> Option<&Items> {
+    remainders.as_ref()?.get(&(stream, position))
 }
 
 /// The batches that `next` gives, less the empty ones.

@@ -193,10 +193,6 @@ impl Origins for Scan {
         self.work.extents[spot.extent].edited_until.is_some_and(|end| spot.position < end)
     }
 
-    fn is_replayed(&self, extent: usize) -> bool {
-        self.work.extents[extent].only.is_some()
-    }
-
     fn failed(&self, extent: usize, error: io::Error) -> Error {
         self.work.extents[extent].input.failed()(error)
     }

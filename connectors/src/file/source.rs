@@ -1,6 +1,7 @@
 //! The source: everything at once, or an epoch at a time.
 
 use std::fmt;
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use arrow::datatypes::SchemaRef;
@@ -8,12 +9,12 @@ use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::logical_expr::{Expr, TableType};
 use weir_engine::operator::{self, Plan};
-use weir_engine::{Lag, Opening, Portion, Position, Replay, Request, Result, Source, lock};
+use weir_engine::{Backlog, Error, Lag, Opening, Portion, Position, Replay, Request, Result, Source, lock};
 
+use super::book::{Book, remove_old_bases};
 use super::copies::{COPY, Ids, originals};
 use super::listing::{Listing, Paths, Tolerate};
-use super::position::State;
-use super::progress::{Ask, Follower, Progress};
+use super::progress::{Ask, Follower, Outlook, Progress};
 use super::scan::{Extent, Scan, Shape, Work};
 use super::trail::Trails;
 use crate::blocking;
@@ -26,7 +27,7 @@ pub struct Files {
     fingerprint: String,
     progress: Arc<Mutex<Progress>>,
     /// Apart from `progress`, which a long look keeps locked.
-    lag: Arc<Mutex<Option<u64>>>,
+    outlook: Arc<Mutex<Outlook>>,
 }
 
 impl fmt::Debug for Files {
@@ -37,7 +38,7 @@ impl fmt::Debug for Files {
 
 impl Files {
     pub fn new(paths: Paths, shape: Arc<Shape>, schema: SchemaRef, fingerprint: String) -> Self {
-        Self { paths, shape, schema, fingerprint, progress: Arc::default(), lag: Arc::default() }
+        Self { paths, shape, schema, fingerprint, progress: Arc::default(), outlook: Arc::default() }
     }
 
     pub fn table(&self, work: Option<Work>) -> Arc<dyn TableProvider> {
@@ -46,6 +47,10 @@ impl Files {
 
     fn all_work(&self) -> Result<Work> {
         let Listing { inputs, mut skipped } = self.paths.list(Tolerate::Nothing)?;
+        // It had rows when its columns were inferred, so it is being written again.
+        if let Some(path) = self.paths.paths.first().filter(|_| inputs.is_empty() && self.shape.inferred) {
+            return Err(Error::Unavailable(format!("`{}` has become empty", path.resolve().display())));
+        }
         let mut ids = Ids::default();
         let mut extents = Vec::with_capacity(inputs.len());
         for file in originals(inputs)? {
@@ -78,34 +83,50 @@ impl Source for Files {
         let mut progress = lock(&self.progress);
         *progress = Progress::default();
         progress.memory.trails = Some(Trails::within(opening.folder));
+        progress.folder = Some(opening.folder.to_owned());
         progress.follower = opening.following.then(Follower::new);
         Ok(())
     }
 
     async fn next(&self, request: Request<'_>) -> Result<Option<Portion>> {
-        let (files, unfamiliar) = (self.clone(), lock(&self.progress).unfamiliar(request.position)?);
+        let is_offered = lock(&self.progress).has_offered(request.position);
+        let (files, unfamiliar) = (self.clone(), (!is_offered).then(|| request.position.cloned()));
         let ask =
             Ask { max_bytes: request.max_bytes, consumers: request.consumers, looks: request.starts_run };
         blocking(move || {
             let mut progress = lock(&files.progress);
+            let unfamiliar = unfamiliar.map(|position| progress.load(position.as_ref())).transpose()?;
             let portion = progress.next(&files, unfamiliar, ask)?;
-            *lock(&files.lag) = progress.lag();
+            *lock(&files.outlook) = progress.outlook();
             Ok(portion)
         })
         .await
     }
 
+    async fn committed(&self, position: &Position) -> Result<()> {
+        lock(&self.progress).folder.as_deref().map_or(Ok(()), |folder| remove_old_bases(folder, position))
+    }
+
     fn lag(&self) -> Option<Lag> {
-        lock(&self.lag).map(Lag::Bytes)
+        lock(&self.outlook).lag.map(Lag::Bytes)
+    }
+
+    fn backlog(&self) -> Backlog {
+        lock(&self.outlook).backlog.clone()
+    }
+
+    fn trouble(&self) -> Option<String> {
+        lock(&self.outlook).trouble.clone()
     }
 
     async fn replay(&self, position: &Position, records: &[(i64, u64)]) -> Result<Option<Replay>> {
-        let (files, state, records) = (self.clone(), State::load(Some(position))?, records.to_vec());
+        let state = lock(&self.progress).load(Some(position))?.state;
+        let (files, records) = (self.clone(), records.to_vec());
         blocking(move || files.read_again(state, &records)).await
     }
 
-    async fn vanished(&self, position: &Position) -> Result<Vec<String>> {
-        let (files, state) = (self.clone(), State::load(Some(position))?);
+    async fn vanished(&self, position: &Position, folder: &Path) -> Result<Vec<String>> {
+        let (files, state) = (self.clone(), Book::load(Some(position), Some(folder))?.state);
         blocking(move || files.gone(state)).await
     }
 }

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::Format;
+use super::figures::is_timed;
 use super::flat::parquet;
 use super::frames::{Body, Frame, Frames, sse};
 use super::input::{Input, Writing};
@@ -24,6 +25,9 @@ pub struct Survey {
     pub whole: Digest,
     /// How many of the hashes looked for were those of a record.
     pub familiar: usize,
+    /// Whether one of those records has a time, and whether most of the first few do.
+    pub has_familiar_time: bool,
+    pub begins_timed: bool,
     /// What lets a later survey go on from the end of the known records.
     pub hasher: Xxh3,
     pub links: Links,
@@ -54,10 +58,12 @@ struct Sampler {
     /// Unrelated files often share their first record, so it proves nothing.
     at_first: bool,
     unmet: Vec<u64>,
+    met_time: bool,
 }
 
 impl Sampler {
-    fn add(&mut self, hash: u64) {
+    fn add(&mut self, hash: u64, record: &[u8]) {
+        self.met_time |= self.unmet.contains(&hash) && is_timed(record);
         self.unmet.retain(|sought| *sought != hash);
         if !std::mem::take(&mut self.at_first)
             && let Err(index @ ..SAMPLES) = self.samples.binary_search(&hash)
@@ -77,15 +83,17 @@ pub fn survey(
     sought: &[u64],
 ) -> io::Result<Survey> {
     let samples = std::mem::take(&mut stream.samples);
-    let mut sampler = Sampler { samples, at_first: stream.known.0 == 0, unmet: sought.to_vec() };
+    let mut sampler =
+        Sampler { samples, at_first: stream.known.0 == 0, unmet: sought.to_vec(), met_time: false };
     let (mut links, writing) = (Links::after(stream.chain), input.writing);
+    let (mut timed, is_compared) = (0, !sought.is_empty());
     stream.tail = None;
     if input.format == Format::Parquet {
         match parquet::first_rows(input)? {
             Ok(rows) => {
                 for row in rows {
-                    sampler.add(xxh3_64(row.as_bytes()));
-                    stream.figures.add(row.as_bytes());
+                    sampler.add(xxh3_64(row.as_bytes()), row.as_bytes());
+                    timed += usize::from(stream.figures.add(row.as_bytes()) && is_timed(row.as_bytes()));
                 }
                 stream.known = whole(&mut window)?;
             }
@@ -114,8 +122,10 @@ pub fn survey(
                     links.add(hash)?;
                     // Saved streams have events in common whatever calls they are of.
                     if !is_saved_stream {
-                        sampler.add(hash);
-                        stream.figures.add(frames.bytes(&frame));
+                        let record = frames.bytes(&frame);
+                        sampler.add(hash, record);
+                        // Only a file that is compared with an earlier one needs this.
+                        timed += usize::from(stream.figures.add(record) && is_compared && is_timed(record));
                     }
                 }
                 _ => {}
@@ -138,7 +148,8 @@ pub fn survey(
     let (hasher, familiar) = (window.hasher(), sought.len() - sampler.unmet.len());
     let whole = whole(&mut window)?;
     input.confirm()?;
-    Ok(Survey { stream, whole, familiar, hasher, links })
+    let (has_familiar_time, begins_timed) = (sampler.met_time, timed * 2 > stream.figures.count());
+    Ok(Survey { stream, whole, familiar, has_familiar_time, begins_timed, hasher, links })
 }
 
 fn ends_call(frames: &Frames, frame: &Frame) -> bool {

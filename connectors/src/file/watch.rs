@@ -15,8 +15,9 @@ use std::time::{Duration, Instant, SystemTime};
 use foldhash::{HashMap, HashSet};
 use weir_engine::{Error, Result};
 
+use super::format::Packing;
 use super::input::{Input, Role, STANDARD_INPUT, Writing, stamp_of};
-use super::listing::{Paths, Skipped, Tolerate, went_away};
+use super::listing::{Listing, Paths, Skipped, Tolerate, went_away};
 use super::pipe::Spool;
 use super::{Format, rotation};
 
@@ -28,6 +29,8 @@ const LINGER: Duration = if cfg!(test) { Duration::ZERO } else { PATIENCE };
 /// The pause between walks is this for each file beyond the hot ones, and at least so many walks long.
 const PAUSE_PER_FILE: Duration = Duration::from_millis(2);
 const WALKS_PER_PAUSE: u32 = if cfg!(test) { 0 } else { 250 };
+/// A change to a folder brings a walk forward, but to no less than this many walks after the last.
+const WALKS_PER_LEAST_PAUSE: u32 = if cfg!(test) { 0 } else { 20 };
 /// A larger compressed file is left until its writer pauses, since each look decompresses it all.
 const LARGE_ARCHIVE: u64 = 1 << 20;
 const ARCHIVE_PAUSE: Duration = Duration::from_secs(1);
@@ -55,13 +58,26 @@ struct Sighting {
 #[derive(Default)]
 pub struct Watcher {
     files: Vec<Watched>,
+    /// The indexes of those that can change without a walk.
+    lively: Vec<usize>,
     folders: Vec<(PathBuf, Option<u64>)>,
     next_walk: Option<Instant>,
+    earliest_walk: Option<Instant>,
     quickest_walk: Option<Duration>,
     lineages: u64,
     /// Archives that are being written, and since when.
     put_off: HashMap<Key, Instant>,
-    pub skipped: Skipped,
+    skipped: Skipped,
+    /// Why the latest walk could not open some files or folders.
+    unreadable: Vec<String>,
+    /// The archives among the files, with those that the user named.
+    packed: (Skipped, Vec<String>),
+}
+
+pub enum Change {
+    /// Only these have, by growing or by falling quiet.
+    Grown(Vec<Input>),
+    Any,
 }
 
 fn key_of(status: &Metadata) -> Key {
@@ -77,37 +93,79 @@ fn age(time: SystemTime) -> Duration {
     time.elapsed().unwrap_or_else(|ahead| ahead.duration())
 }
 
+impl Watched {
+    fn is_lively(&self) -> bool {
+        self.is_hot || self.departed.is_some() || self.input.writing == Writing::Active
+    }
+}
+
 impl Sighting {
-    fn of(path: PathBuf, named: bool) -> Result<Option<Self>> {
+    fn of(path: PathBuf, named: bool, unreadable: &mut Vec<String>) -> Option<Self> {
         let status = || match (path != Path::new(STANDARD_INPUT)).then(|| path.metadata()).transpose()? {
             Some(status) if status.is_file() => Ok((false, status)),
             Some(status) if status.is_dir() || !named => Err(io::ErrorKind::NotFound.into()),
             _ => Ok((true, Spool::of(&path)?.file.metadata()?)),
         };
         match status().map_err(Error::at(&path)) {
-            Ok((piped, status)) => Ok(Some(Self { path, named, piped, role: Role::Wanted, status })),
-            Err(error) if went_away(&error) => Ok(None),
-            Err(error) => Err(error),
+            Ok((piped, status)) => return Some(Self { path, named, piped, role: Role::Wanted, status }),
+            Err(error) if went_away(&error) => {}
+            Err(error) => unreadable.push(error.to_string()),
         }
+        None
     }
 }
 
 impl Watcher {
-    pub fn inputs(&self) -> Vec<Input> {
-        self.files.iter().map(|file| &file.input).filter(|input| input.size > 0).cloned().collect()
+    pub fn listing(&mut self) -> Listing {
+        let (mut listing, mut packed) = (Listing::default(), (Skipped::new(), Vec::new()));
+        for input in self.files.iter().map(|file| &file.input).filter(|input| input.size > 0) {
+            let Some(packing) = Packing::of_content(&input.path, &input.head) else {
+                listing.inputs.push(input.clone());
+                continue;
+            };
+            *packed.0.entry(packing.reason()).or_default() += 1;
+            packed.1.extend(input.named.then(|| format!("{}; {}", packing.refusal(input), packing.remedy())));
+        }
+        self.packed = packed;
+        listing
     }
 
-    /// Returns whether [`Self::inputs`] have changed. After an error, the next poll must be `thorough`.
-    pub fn poll(&mut self, paths: &Paths, since: SystemTime, thorough: bool) -> Result<bool> {
+    pub fn skipped(&self) -> Skipped {
+        let mut skipped = self.skipped.clone();
+        self.packed.0.iter().for_each(|(reason, count)| *skipped.entry(reason.clone()).or_default() += count);
+        skipped
+    }
+
+    pub fn trouble(&self) -> Option<String> {
+        let mut causes = self.unreadable.iter().chain(&self.packed.1);
+        let first = causes.next()?;
+        Some(match causes.count() {
+            0 => format!("{first}. Other files are still read"),
+            more => format!("{first}. It and {more} more are passed over, and other files are still read"),
+        })
+    }
+
+    /// All that was seen of the pipes has been read, so they may give more.
+    pub fn drain_pipes(&self) {
+        let inputs = self.lively.iter().map(|index| &self.files[*index].input);
+        inputs.filter(|input| input.piped).for_each(|input| Spool::allow_past(&input.path, input.size));
+    }
+
+    /// What has happened to [`Self::listing`]. After an error, the next poll must be `thorough`.
+    pub fn poll(&mut self, paths: &Paths, since: SystemTime, thorough: bool) -> Result<Change> {
+        let has_come = |time: Option<Instant>| time.is_none_or(|time| Instant::now() >= time);
+        let has_moved = |(folder, stamp): &(PathBuf, Option<u64>)| folder_stamp(folder) != *stamp;
         let is_due = thorough
-            || self.next_walk.is_none_or(|due| Instant::now() >= due)
-            || self.folders.iter().any(|(folder, stamp)| folder_stamp(folder) != *stamp);
-        let mut changed = false;
-        if is_due || !self.grow(paths.format, &mut changed) {
-            changed |= self.walk(paths, since)?;
+            || has_come(self.next_walk)
+            || (has_come(self.earliest_walk) && self.folders.iter().any(has_moved));
+        let (mut touched, mut any) = (BTreeSet::new(), false);
+        if !self.grow(paths.format, &mut touched) || is_due {
+            any = self.walk(paths, since)?;
+            self.lively = (0..self.files.len()).collect();
         }
         let now = SystemTime::now();
-        for Watched { input, .. } in &mut self.files {
+        for index in &self.lively {
+            let input = &mut self.files[*index].input;
             let has_ended = || Spool::of(&input.path)?.has_ended();
             let idle = now.duration_since(input.modified).unwrap_or_else(|ahead| ahead.duration());
             let writing = if input.piped && has_ended().map_err(Error::at(&input.path))? && is_whole(input) {
@@ -117,29 +175,46 @@ impl Watcher {
             } else {
                 Writing::Quiet
             };
-            changed |= std::mem::replace(&mut input.writing, writing) != writing;
+            touched.extend((std::mem::replace(&mut input.writing, writing) != writing).then_some(*index));
         }
-        Ok(changed)
+        self.lively.retain(|index| self.files[*index].is_lively());
+        if any {
+            return Ok(Change::Any);
+        }
+        let grown = touched.into_iter().map(|index| &self.files[index].input).filter(|input| input.size > 0);
+        Ok(Change::Grown(grown.cloned().collect()))
     }
 
     /// Closes the departed files that have been quiet. All that they hold must be committed.
     pub fn release(&mut self) -> bool {
-        let before = self.files.len();
-        self.files.retain(|file| {
-            file.departed.is_none_or(|at| at.elapsed() < LINGER || file.input.writing == Writing::Active)
-        });
-        self.files.len() < before
+        let is_spent = |file: &Watched| {
+            file.departed.is_some_and(|at| at.elapsed() >= LINGER) && file.input.writing != Writing::Active
+        };
+        let any = self.lively.iter().any(|index| is_spent(&self.files[*index]));
+        if any {
+            self.remove(is_spent);
+        }
+        any
     }
 
     pub fn forget(&mut self, lineages: &[u64]) {
-        self.files.retain(|file| file.input.lineage.is_none_or(|lineage| !lineages.contains(&lineage)));
+        if !lineages.is_empty() {
+            self.remove(|file| file.input.lineage.is_some_and(|lineage| lineages.contains(&lineage)));
+        }
+    }
+
+    fn remove(&mut self, is_gone: impl Fn(&Watched) -> bool) {
+        self.files.retain(|file| !is_gone(file));
+        self.lively = (0..self.files.len()).filter(|index| self.files[*index].is_lively()).collect();
     }
 
     /// Takes in what was appended to the hot files. Returns whether nothing else has happened to them.
-    fn grow(&mut self, format: Option<Format>, changed: &mut bool) -> bool {
-        let mut grow = |watched: &mut Watched| -> io::Result<bool> {
+    fn grow(&mut self, format: Option<Format>, grown: &mut BTreeSet<usize>) -> bool {
+        let mut grow = |index: usize| -> io::Result<bool> {
+            let watched = &mut self.files[index];
             let old = &watched.input;
             let status = match &old.held {
+                _ if !watched.is_hot => return Ok(true),
                 Some(file) if old.piped || watched.departed.is_some() => file.metadata()?,
                 _ => old.path.metadata()?,
             };
@@ -153,22 +228,22 @@ impl Watcher {
                 return Ok(false);
             }
             watched.input = Input { lineage: old.lineage, role: old.role, ..input };
-            *changed = true;
+            grown.insert(index);
             Ok(true)
         };
-        self.files.iter_mut().filter(|file| file.is_hot).all(|file| grow(file).unwrap_or(false))
+        self.lively.iter().all(|index| grow(*index).unwrap_or(false))
     }
 
     fn sightings(&mut self, paths: &Paths, since: SystemTime) -> Result<Vec<Sighting>> {
         let found = paths.find(Tolerate::Absence)?;
         let rotated = paths.rotated(found.files.iter().map(|(path, _)| &**path))?;
-        self.skipped = found.skipped;
+        (self.skipped, self.unreadable) = (found.skipped, found.unreadable);
         let mut sightings = Vec::with_capacity(found.files.len());
         for (path, named) in found.files {
-            sightings.extend(Sighting::of(path, named)?);
+            sightings.extend(Sighting::of(path, named, &mut self.unreadable));
         }
         for path in rotated {
-            sightings.extend(Sighting::of(path, false)?.map(|sighting| {
+            sightings.extend(Sighting::of(path, false, &mut self.unreadable).map(|sighting| {
                 let modified = sighting.status.modified().unwrap_or(since);
                 Sighting { role: rotation::role(modified, Some(since)), ..sighting }
             }));
@@ -188,6 +263,7 @@ impl Watcher {
         let seen = sightings.len() as u64 + self.skipped.values().sum::<u64>();
         let pause = PAUSE_PER_FILE * u32::try_from(seen.saturating_sub(HOT_FILES as u64)).unwrap_or(u32::MAX);
         self.next_walk = Some(began + pause.max(quickest * WALKS_PER_PAUSE));
+        self.earliest_walk = Some(began + quickest * WALKS_PER_LEAST_PAUSE);
 
         // The files are replaced only at the end, so that an error lets go of none that is held.
         let mut earlier: HashMap<Key, Watched> =
@@ -203,7 +279,9 @@ impl Watcher {
                     files.push(file);
                 }
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                Err(error) => return Err(Error::at(&sighting.path)(error)),
+                // History is read only if it continues a stream, so its absence is no news.
+                Err(_) if sighting.role == Role::History => {}
+                Err(error) => self.unreadable.push(Error::at(&sighting.path)(error).to_string()),
             }
         }
         let mut departed: Vec<Watched> =

@@ -26,6 +26,7 @@ async fn publish(sink: &Arc<dyn Sink>, owner: &str, epoch: u64, replaces: bool, 
     sink.publish(Delivery {
         instance: String::new(),
         updates: None,
+        notes: Default::default(),
         owner: owner.into(),
         epoch,
         replaces,
@@ -159,6 +160,7 @@ async fn a_failed_delivery_leaves_the_earlier_one() {
             sink.publish(Delivery {
                 instance: String::new(),
                 updates: None,
+                notes: Default::default(),
                 owner: "p.s".into(),
                 epoch: 2,
                 replaces: true,

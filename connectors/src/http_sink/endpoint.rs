@@ -146,7 +146,8 @@ impl Endpoint {
         Ok(headers)
     }
 
-    pub async fn post(&self, key: &str, body: Bytes) -> Result<()> {
+    /// Sets `too_large` if it fails because the receiver takes no body of this size.
+    pub async fn post(&self, key: &str, body: Bytes, too_large: &mut bool) -> Result<()> {
         let (client, headers, name) = (self.client()?, self.headers()?, &self.name);
         let mut failure = None;
         for pause in [Duration::ZERO].into_iter().chain(PAUSES) {
@@ -167,7 +168,10 @@ impl Endpoint {
                     drain(response).await;
                     return Ok(());
                 }
-                Ok(response) => self.judge(&response)?,
+                Ok(response) => {
+                    *too_large = response.status() == StatusCode::PAYLOAD_TOO_LARGE;
+                    self.judge(&response)?
+                }
                 Err(error) => self.describe(error),
             });
         }

@@ -1,5 +1,6 @@
 //! The `http` sink: rows as JSON Lines, in requests that a receiver can tell from their repeats.
 
+mod cuts;
 mod endpoint;
 
 use std::sync::{Arc, Mutex};
@@ -13,6 +14,7 @@ use weir_engine::config::{Duration, Size};
 use weir_engine::output::{Format, Writer};
 use weir_engine::{Delivery, Outflow, Problem, Result, Sink, SinkConfig, Takes, lock};
 
+use self::cuts::Cuts;
 use self::endpoint::Endpoint;
 pub use self::endpoint::HttpConnection;
 
@@ -71,12 +73,21 @@ struct Receiver {
 /// Cuts one delivery into requests. The cuts depend on the rows alone, and not on their batches.
 struct Requests<'a> {
     receiver: &'a Receiver,
-    delivery: String,
+    cuts: &'a Cuts,
     number: usize,
     body: Vec<u8>,
+    /// Whether the receiver refused request `number` for its size.
+    was_too_large: bool,
 }
 
 impl Requests<'_> {
+    async fn send_all(&mut self, parts: &[DataFrame]) -> Result<()> {
+        for rows in parts {
+            self.add(rows.clone()).await?;
+        }
+        self.send().await
+    }
+
     async fn add(&mut self, rows: DataFrame) -> Result<()> {
         let mut batches = rows.execute_stream().await?;
         while let Some(batch) = batches.try_next().await? {
@@ -84,7 +95,7 @@ impl Requests<'_> {
                 let mut writer = Writer::new(Format::Jsonl, batch.schema(), Vec::new())?;
                 writer.write(&batch.slice(start, SLICE_ROWS.min(batch.num_rows() - start)))?;
                 for line in writer.into_inner()?.split_inclusive(|byte| *byte == b'\n') {
-                    if self.body.len() + line.len() > self.receiver.max_body {
+                    if self.body.len() + line.len() > self.cuts.size(self.number) {
                         self.send().await?;
                     }
                     self.body.extend_from_slice(line);
@@ -99,10 +110,11 @@ impl Requests<'_> {
         if body.is_empty() {
             return Ok(());
         }
-        // With the digest, an edit of `max_body` cannot give other rows a key that was already used.
-        let key = format!("{}.{}.{:016x}", self.delivery, self.number, xxhash_rust::xxh3::xxh3_64(&body));
+        // With the digest, a request that is cut again does not reuse the key that was refused.
+        let key =
+            format!("{}.{}.{:016x}", self.cuts.delivery, self.number, xxhash_rust::xxh3::xxh3_64(&body));
         if lock(&self.receiver.accepted).get(self.number) != Some(&key) {
-            self.receiver.endpoint.post(&key, body.into()).await?;
+            self.receiver.endpoint.post(&key, body.into(), &mut self.was_too_large).await?;
             let mut accepted = lock(&self.receiver.accepted);
             accepted.truncate(self.number);
             accepted.push(key);
@@ -123,13 +135,19 @@ impl Sink for Receiver {
     }
 
     async fn publish(&self, delivery: Delivery) -> Result<()> {
-        let Delivery { owner, instance, epoch, rows, updates, .. } = delivery;
-        let delivery = format!("{owner}.{instance}.{epoch}");
-        let mut requests = Requests { receiver: self, delivery, number: 0, body: Vec::new() };
-        if let Some(updates) = updates {
-            requests.add(updates.deleted.with_column(DELETED, lit(true))?).await?;
+        let Delivery { owner, instance, epoch, rows, updates, notes, .. } = delivery;
+        let deleted = updates.map(|updates| updates.deleted.with_column(DELETED, lit(true))).transpose()?;
+        let parts: Vec<DataFrame> = deleted.into_iter().chain([rows]).collect();
+        let mut cuts = Cuts::of(format!("{owner}.{instance}.{epoch}"), self.max_body, notes).await?;
+        loop {
+            let mut requests =
+                Requests { receiver: self, cuts: &cuts, number: 0, body: Vec::new(), was_too_large: false };
+            let outcome = requests.send_all(&parts).await;
+            let Requests { number, was_too_large, .. } = requests;
+            if !was_too_large || cuts.size(number) <= self.max_body {
+                return outcome;
+            }
+            cuts = cuts.resized(number, self.max_body).await?;
         }
-        requests.add(rows).await?;
-        requests.send().await
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use weir_engine::{Error, Position, Result};
+use weir_engine::{Backlog, Error, Position, Result};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::cluster::Survey;
@@ -132,6 +132,17 @@ impl Offsets {
             reads.iter().zip(&survey.partitions).map(|(read, (_, end))| (end - read.next).max(0) as u64).sum()
         };
         surveys.iter().map(behind).sum()
+    }
+
+    /// The partitions that have not been read to their surveyed ends.
+    pub fn backlog(&self, surveys: &[Survey]) -> Backlog {
+        let behind = surveys.iter().flat_map(|survey| {
+            let reads = self.topics.get(&survey.name).map_or(&[][..], |topic| &topic.partitions);
+            let numbered = reads.iter().zip(&survey.partitions).enumerate();
+            let behind = numbered.filter(|(_, (read, (_, end)))| read.next < *end);
+            behind.map(|(number, _)| Partition::new(&survey.name, &survey.id, number).origin())
+        });
+        Backlog::of(surveys.iter().map(|survey| survey.partitions.len()).sum(), behind)
     }
 }
 

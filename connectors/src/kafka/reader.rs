@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use weir_engine::{Error, Result};
+use weir_engine::{Backlog, Error, Result};
 
 use super::buffer::Lane;
 use super::cluster::{Cluster, PATIENCE, Survey};
@@ -44,6 +44,7 @@ pub struct Taken {
     pub chunks: Vec<Chunk>,
     pub offsets: Offsets,
     pub lag: u64,
+    pub backlog: Backlog,
 }
 
 impl Reader {
@@ -80,9 +81,10 @@ impl Reader {
             self.confirm(&flow.offsets)?;
         }
         let lag = flow.offsets.lag(seen.as_ref().unwrap_or(&flow.surveys)).max(flow.feed.waiting());
+        let backlog = flow.offsets.backlog(seen.as_ref().unwrap_or(&flow.surveys));
         let offsets = flow.offsets.clone();
         self.flow = Some(flow);
-        Ok(Taken { chunks, offsets, lag })
+        Ok(Taken { chunks, offsets, lag, backlog })
     }
 
     fn resume(&mut self, from: &Offsets) -> Result<Flow> {

@@ -11,8 +11,8 @@ use rdkafka::consumer::CommitMode;
 use rdkafka::{Offset, TopicPartitionList};
 use weir_engine::config::{OneOrMany, Size};
 use weir_engine::{
-    Engine, Error, Lag, Opening, Portion, Position, Problem, Replay, Request, Result, Source, SourceConfig,
-    Tally, lock,
+    Backlog, Engine, Error, Lag, Opening, Portion, Position, Problem, Replay, Request, Result, Source,
+    SourceConfig, Tally, lock,
 };
 
 use super::cluster::{Cluster, PATIENCE};
@@ -73,6 +73,7 @@ impl SourceConfig for KafkaSource {
             run: Mutex::default(),
             reader: Mutex::default(),
             lag: Mutex::default(),
+            backlog: Mutex::default(),
         }))))
     }
 
@@ -92,6 +93,7 @@ struct Shared {
     run: Mutex<Option<Run>>,
     reader: Mutex<Option<Reader>>,
     lag: Mutex<Option<Lag>>,
+    backlog: Mutex<Backlog>,
 }
 
 #[derive(Clone)]
@@ -114,12 +116,13 @@ impl Shared {
             Some(reader) => reader,
             none => none.insert(Reader::new(self.plan.clone(), run.cluster, run.following)?),
         };
-        let Taken { chunks, offsets, lag } = reader.next(from, budget, starts_run)?;
+        let Taken { chunks, offsets, lag, backlog } = reader.next(from, budget, starts_run)?;
         for loss in std::mem::take(&mut reader.warnings) {
             tracing::warn!("{loss}");
             self.tally.warn(loss);
         }
         *lock(&self.lag) = Some(Lag::Records(lag));
+        *lock(&self.backlog) = backlog;
         if offsets == *from {
             return Ok(None);
         }
@@ -209,6 +212,10 @@ impl Source for Topics {
         *lock(&self.0.lag)
     }
 
+    fn backlog(&self) -> Backlog {
+        lock(&self.0.backlog).clone()
+    }
+
     async fn replay(&self, position: &Position, records: &[(i64, u64)]) -> Result<Option<Replay>> {
         let (shared, offsets, records) =
             (Arc::clone(&self.0), Offsets::load(Some(position))?, records.to_vec());
@@ -220,7 +227,7 @@ impl Source for Topics {
         Ok(Some(Replay { rows: self.0.format.table(chunks), records }))
     }
 
-    async fn vanished(&self, position: &Position) -> Result<Vec<String>> {
+    async fn vanished(&self, position: &Position, _: &Path) -> Result<Vec<String>> {
         let (shared, offsets) = (Arc::clone(&self.0), Offsets::load(Some(position))?);
         blocking(move || shared.vanished(&offsets)).await
     }

@@ -1,5 +1,6 @@
 //! The source over a push log.
 
+use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -8,7 +9,9 @@ use async_trait::async_trait;
 use datafusion::catalog::TableProvider;
 use secrecy::ExposeSecret;
 use weir_engine::push_log::{Cursor, PushLog, Quarantine, Records, write_durably};
-use weir_engine::{Error, Lag, Opening, Portion, Position, Problem, Replay, Request, Result, Source, lock};
+use weir_engine::{
+    Backlog, Error, Lag, Opening, Portion, Position, Problem, Replay, Request, Result, Source, lock,
+};
 
 use super::server::{Inlet, Server};
 use super::table::Pushed;
@@ -154,6 +157,10 @@ impl Source for PushSource {
         Some(Lag::Bytes(self.unread.load(Ordering::Relaxed)))
     }
 
+    fn backlog(&self) -> Backlog {
+        if self.unread.load(Ordering::Relaxed) > 0 { Backlog::InOrder } else { Backlog::None }
+    }
+
     async fn replay(&self, _: &Position, records: &[(i64, u64)]) -> Result<Option<Replay>> {
         let (opened, wanted) = (self.opened()?, records.to_vec());
         let pieces = blocking(move || lock(&opened.quarantine).find(&wanted)).await?;
@@ -164,7 +171,7 @@ impl Source for PushSource {
         Ok(Some(Replay { rows: self.decode(pieces), records }))
     }
 
-    async fn vanished(&self, position: &Position) -> Result<Vec<String>> {
+    async fn vanished(&self, position: &Position, _: &Path) -> Result<Vec<String>> {
         let count = Cursor::load(position)?.records;
         Ok(Vec::from_iter(
             (count > 0).then(|| format!("the {count} records that were pushed to `{}`", self.name)),

@@ -34,7 +34,8 @@ impl Pushed {
             format!("the push log is damaged or missing here, and its records {first} to {last} are lost");
         let origin = file.display().to_string();
         tracing::error!("{origin}: {cause}");
-        Reject { source: self.source.clone(), origin, line: first, stream: *stream, position: first, cause }
+        let source = self.source.clone();
+        Reject { source, origin, line: first, stream: *stream, position: first, cause, items: None }
     }
 }
 

@@ -221,5 +221,5 @@ pub const ORIGIN: &[Column] = &[
     column("line", Integer, "The line, or Parquet row, on which the record starts, from 1."),
     column("stream", Integer, "Identifies the file's content across moves, copies and compression."),
     column("position", Integer, "The record's offset in its stream."),
-    column("part", Integer, "Numbers the rows that one record gave, from 0."),
+    column("part", Integer, "Tells apart the rows that one record gave, in order from 0."),
 ];

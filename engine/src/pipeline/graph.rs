@@ -10,6 +10,7 @@ use datafusion::logical_expr::ident;
 use datafusion::prelude::SessionContext;
 use indexmap::IndexMap;
 
+use super::backlogs::Backlogs;
 use super::{Slot, frame};
 use crate::{Edge, Error, Finding, Output, Result, Sink, Source, View};
 
@@ -25,6 +26,7 @@ pub struct Graph {
     /// Some plan reads what no source tracks, so any run may give a new result.
     pub(crate) reads_outside: bool,
     pub(crate) following: bool,
+    pub(crate) backlogs: Backlogs,
     pub(crate) epoch_size: Option<u64>,
     pub(crate) epoch_interval: std::time::Duration,
     pub(crate) backlog_limit: u64,
@@ -64,9 +66,16 @@ pub(crate) struct Retention {
     pub period: crate::config::Duration,
 }
 
+const DEFINITION: &str = "definition of ";
+
 /// The mark that holds a digest of each of a component's keys.
 pub(crate) fn definition_mark(component: &str) -> String {
-    format!("definition of {component}")
+    format!("{DEFINITION}{component}")
+}
+
+/// Such a mark only serves to name what was edited. Any other is a setting that a step remembers.
+pub(crate) fn is_definition_mark(key: &str) -> bool {
+    key.starts_with(DEFINITION)
 }
 
 impl Table {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use datafusion::prelude::SessionContext;
 
-use super::{Graph, Origin, Slot, Table};
+use super::{Graph, Origin, Slot, Table, Upstream};
 use crate::store::{standing_schema, why_not_storable};
 use crate::{Edge, Engine, Error, Output, Problem, Result, View};
 
@@ -52,13 +52,25 @@ impl Planner<'_> {
 
     /// The columns of `table`, then those of every table that it is made from.
     pub fn lineage(&self, table: &str) -> Vec<SchemaRef> {
+        self.ancestry(table).into_iter().map(|(_, table)| Arc::clone(&table.schema)).collect()
+    }
+
+    pub fn upstream(&self, table: &str) -> Upstream {
+        let sources = self.ancestry(table).into_iter().filter(|(_, table)| table.output().is_none());
+        let sources = sources.map(|(name, _)| name.clone()).collect();
+        Upstream { sources, backlogs: self.graph.backlogs.clone() }
+    }
+
+    fn ancestry(&self, table: &str) -> Vec<(&String, &Table)> {
         let mut names = indexmap::IndexSet::from([table]);
-        let mut schemas = Vec::new();
-        while let Some(table) = names.get_index(schemas.len()).and_then(|name| self.graph.tables.get(*name)) {
-            names.extend(table.inputs.iter().map(String::as_str));
-            schemas.push(Arc::clone(&table.schema));
+        let mut tables = Vec::new();
+        while let Some(found) =
+            names.get_index(tables.len()).and_then(|name| self.graph.tables.get_key_value(*name))
+        {
+            names.extend(found.1.inputs.iter().map(String::as_str));
+            tables.push(found);
         }
-        schemas
+        tables
     }
 
     pub fn read(&mut self, name: &str, view: View) -> Result<Arc<Slot>> {

@@ -6,6 +6,7 @@
 mod files;
 mod keys;
 mod quarantine;
+mod receipt;
 mod segment;
 #[cfg(test)]
 mod tests;
@@ -21,6 +22,7 @@ use serde::{Deserialize, Serialize};
 pub use self::files::write_durably;
 use self::keys::Keys;
 pub use self::quarantine::Quarantine;
+use self::receipt::Receipt;
 pub use self::segment::Batch;
 use self::segment::Reader;
 use self::writer::{Command, Writer};
@@ -154,7 +156,9 @@ impl PushLog {
         let folder = source_folder.join("log");
         let found = files::list::<1>(&folder)?;
         let stream = found.first().map(|file| file.stream).or(committed.map(|cursor| cursor.stream));
-        let stream = stream.unwrap_or_else(|| fastrand::i64(1..));
+        let receipt = Receipt::open(&source_folder.join("acknowledged"))?;
+        let acknowledged = receipt.read();
+        let stream = stream.or(acknowledged.map(|(stream, _)| stream)).unwrap_or_else(|| fastrand::i64(1..));
         if let Some(foreign) = found.iter().find(|file| file.stream != stream) {
             return Err(Error::Refused(format!("{} belongs to another push log", foreign.path.display())));
         }
@@ -176,10 +180,11 @@ impl PushLog {
             last_number = last_number.max(number);
         }
         files::sync_folder(&folder)?;
-        contents.next_record = contents.next_record.max(committed.records + 1);
+        let acknowledged = acknowledged.filter(|(own, _)| *own == stream).map_or(0, |(_, next)| next);
+        contents.next_record = contents.next_record.max(committed.records + 1).max(acknowledged);
 
         let shared = Arc::new(Shared { folder, stream, max_bytes, contents: Mutex::new(contents) });
-        let mut writer = Writer::new(Arc::clone(&shared), keys, last_number);
+        let mut writer = Writer::new(Arc::clone(&shared), keys, receipt, last_number);
         writer.trim(committed)?;
         let (commands, received) = mpsc::channel();
         let thread = std::thread::Builder::new().name("push log".into());
@@ -216,10 +221,12 @@ impl PushLog {
         cursor.filter(|cursor| cursor.stream == stream).unwrap_or(Cursor { stream, ..Cursor::default() })
     }
 
-    /// The bytes after `cursor`. This does not touch the disk.
+    /// The bytes after `cursor`, and at least 1 while a loss is still to be read. This does not touch the disk.
     pub fn unread(&self, cursor: Option<Cursor>) -> u64 {
         let cursor = self.own(cursor);
-        lock(&self.shared.contents).segments.iter().map(|segment| cursor.unread(segment)).sum()
+        let contents = lock(&self.shared.contents);
+        let bytes: u64 = contents.segments.iter().map(|segment| cursor.unread(segment)).sum();
+        bytes.max((cursor.records + 1 < contents.next_record).into())
     }
 
     /// Reads whole frames from `cursor`, until their records reach `max_bytes`.

@@ -34,12 +34,35 @@ fn a_tail_torn_at_any_byte_is_dropped_and_the_log_goes_on() {
     let whole = fs::read(&path).unwrap();
     for length in ends[1]..ends[2] {
         fs::write(&path, &whole[..length]).unwrap();
+        let stream = PushLog::open(folder.path(), None, 1 << 20).unwrap().shared.stream;
+        Receipt::open(&folder.path().join("acknowledged")).unwrap().write(stream, 4);
         let log = PushLog::open(folder.path(), None, 1 << 20).unwrap();
         log.append(&batch(&["f"], None));
         let reading = log.read(None, u64::MAX).unwrap();
         assert_eq!(texts(&reading.pieces), ["1a", "2b", "3c", "4f"], "{length}");
         assert_eq!(reading.losses, []);
         fs::remove_file(log.shared.path(2)).unwrap();
+    }
+}
+
+#[test]
+fn acknowledged_requests_that_were_cut_off_or_removed_are_named_once() {
+    for case in 0..4 {
+        let (folder, path, ends) = three_requests();
+        let (length, lost) =
+            [(Some(ends[2] - 1), 4..=5), (Some(ends[0]), 3..=5), (Some(0), 1..=5), (None, 1..=5)][case]
+                .clone();
+        match length {
+            Some(length) => fs::write(&path, &fs::read(&path).unwrap()[..length]).unwrap(),
+            None => fs::remove_file(&path).unwrap(),
+        }
+        let log = PushLog::open(folder.path(), None, 1 << 20).unwrap();
+        assert!(log.unread(None) > 0);
+        let reading = log.read(None, u64::MAX).unwrap();
+        assert_eq!(Vec::from_iter(reading.losses.into_iter().map(|loss| loss.records)), [lost]);
+        assert_eq!(log.unread(Some(reading.end)), 0);
+        log.append(&batch(&["f"], None));
+        assert_eq!(texts(&log.read(Some(reading.end), u64::MAX).unwrap().pieces), ["6f"]);
     }
 }
 

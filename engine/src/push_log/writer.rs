@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender};
 
 use super::keys::Keys;
+use super::receipt::Receipt;
 use super::segment::{self, Batch};
 use super::{Appended, Cursor, Segment, Shared, files};
 use crate::{Error, Result, lock};
@@ -21,6 +22,7 @@ pub enum Command {
 pub struct Writer {
     shared: Arc<Shared>,
     keys: Keys,
+    receipt: Receipt,
     /// The segment being written. Those of earlier runs are never written again.
     active: Option<(File, Segment)>,
     last_number: u64,
@@ -30,8 +32,8 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(shared: Arc<Shared>, keys: Keys, last_number: u64) -> Self {
-        Self { shared, keys, active: None, last_number, is_dirty: false, is_failing: false }
+    pub fn new(shared: Arc<Shared>, keys: Keys, receipt: Receipt, last_number: u64) -> Self {
+        Self { shared, keys, receipt, active: None, last_number, is_dirty: false, is_failing: false }
     }
 
     /// Sleeps until there is a command, and ends with the log. A caller that is gone needs no answer.
@@ -111,6 +113,7 @@ impl Writer {
             files::sync_folder(&self.shared.folder)?;
         }
         self.is_dirty = false;
+        self.receipt.write(self.shared.stream, next_record);
         segment.bytes = start + frames.len() as u64;
 
         let mut contents = lock(&self.shared.contents);

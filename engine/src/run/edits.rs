@@ -5,9 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::publish::destination;
 use super::upkeep::trimmed_mark;
 use super::{Mode, Run};
-use crate::pipeline::{Destination, Origin, definition_mark};
+use crate::pipeline::{Destination, Graph, Origin, definition_mark, is_definition_mark};
 use crate::store::{Manifest, encode_schema};
 use crate::{Edge, Error, Result, Takes};
+
+/// Whether a setting that a step remembers, such as prices, differs from the last run's.
+pub(super) fn has_new_settings(graph: &Graph, state: &Manifest) -> bool {
+    let mut settings = graph.marks.iter().filter(|(key, _)| !is_definition_mark(key));
+    settings.any(|(key, value)| state.marks.get(key).is_some_and(|old| old != value))
+}
 
 impl Run {
     /// Finds the tables whose stored rows no longer fit. Each is filled again from what it reads,
@@ -139,7 +145,9 @@ impl Run {
         let mut gone = Vec::new();
         for (name, stored) in &self.state.sources {
             match self.graph.tables.get(name).map(|table| &table.origin) {
-                Some(Origin::Source(source)) => gone.extend(source.vanished(&stored.position).await?),
+                Some(Origin::Source(source)) => {
+                    gone.extend(source.vanished(&stored.position, &self.owner.source_folder(name)?).await?)
+                }
                 _ => gone.push(format!("the source `{name}`")),
             }
         }
@@ -164,8 +172,13 @@ impl Run {
         let stored =
             |name: &str| self.state.histories.get(name).and_then(|history| history.fingerprint.as_ref());
         let mut kept = self.layout.0.iter().filter(|(_, used)| used.kept);
+        // A replay adopts edited definitions. Otherwise they can wait for the next epoch.
+        let is_due = |(key, value): (&String, &String)| {
+            (self.mode == Mode::Replay || !is_definition_mark(key))
+                && self.state.marks.get(key) != Some(value)
+        };
         self.graph.reads_outside
-            || self.graph.marks.iter().any(|(key, value)| self.state.marks.get(key) != Some(value))
+            || self.graph.marks.iter().any(is_due)
             || self.named_tables().iter().any(|(name, table)| self.state.tables.get(name) != Some(table))
             || kept.any(|(name, _)| stored(name) != Some(&self.graph.tables[name].fingerprint))
     }

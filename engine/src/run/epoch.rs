@@ -13,7 +13,7 @@ use futures::TryStreamExt;
 use super::Run;
 use super::stage::{Stage, Staged};
 use super::upkeep::trimmed_mark;
-use crate::pipeline::{Origin, Table};
+use crate::pipeline::{Origin, Table, is_definition_mark};
 use crate::store::{
     Count, DataFile, History, Manifest, RejectLog, Rows, SourceState, Staging, encode_schema, fail_point,
     open,
@@ -60,6 +60,8 @@ impl Run {
                 portions
             }
             Input::Stored => {
+                next.marks
+                    .extend(self.graph.marks.clone().into_iter().filter(|(key, _)| is_definition_mark(key)));
                 next.histories.retain(|name, _| !self.stale.contains(name));
                 self.stale.iter().for_each(|name| drop(next.marks.remove(&trimmed_mark(name))));
                 &nothing

@@ -58,6 +58,7 @@ impl Run {
         self.board.held_by(held_by.clone());
         // While sources are held back they would look idle, so no window may close by the clock either.
         if held_by.is_some() {
+            self.lose_sight();
             return Ok(false);
         }
         let (portions, unavailable) = self.take_portions(true, scratch).await?;

@@ -22,7 +22,7 @@ pub use self::status::{SinkStatus, SourceStatus, Status};
 use self::upkeep::Upkeep;
 use crate::pipeline::{Destination, Graph, Pipeline};
 use crate::store::{Count, Manifest, NamedTable, Owner, Snapshot, Store};
-use crate::{Engine, Error, Opening, Principal, Problem, Request, Result, Source, Tally, Totals};
+use crate::{Backlog, Engine, Error, Opening, Principal, Problem, Request, Result, Source, Tally, Totals};
 
 /// A large epoch scans the state before it, so epochs grow with it to keep a backfill linear.
 const LEAST_EPOCH_BYTES: u64 = 1 << 30;
@@ -92,15 +92,19 @@ impl Run {
                 .help("add one, such as `sinks: {usage: {type: table, input: usage}}`")
                 .into());
         }
-        Layout::new(&graph)?.check(&graph).map_err(|error| pipeline.locate(error))?;
+        let mut layout = Layout::new(&graph)?;
+        layout.check(&graph).map_err(|error| pipeline.locate(error))?;
         let owner = store.own(&pipeline.name)?;
         let state = owner.folder.latest()?;
         let mut settled = None;
-        if let Some(state) = state.as_ref().filter(|state| mode != Mode::Fresh && state.marks != graph.marks)
+        if let Some(state) = &state
+            && mode != Mode::Fresh
+            && edits::has_new_settings(&graph, state)
         {
             settled = Some(std::mem::replace(&mut graph, plan(&state.marks).await?));
+            layout = Layout::new(&graph)?;
         }
-        let mut run = Self { mode, settled, ..Self::new(owner, graph, state)? };
+        let mut run = Self { mode, settled, ..Self::new(owner, graph, layout, state) };
         run.owner.check_names(&pipeline.name, run.named_tables().into_keys())?;
         if mode != Mode::Fresh {
             run.check_edits()?;
@@ -110,20 +114,21 @@ impl Run {
     }
 
     pub(crate) fn for_test(store: &Store, graph: Graph, sources: Vec<String>) -> Result<Self> {
-        Ok(Self { only_sources: Some(sources), ..Self::new(store.own(&graph.name)?, graph, None)? })
+        let (owner, layout) = (store.own(&graph.name)?, Layout::new(&graph)?);
+        Ok(Self { only_sources: Some(sources), ..Self::new(owner, graph, layout, None) })
     }
 
-    fn new(owner: Owner, graph: Graph, state: Option<Manifest>) -> Result<Self> {
+    fn new(owner: Owner, graph: Graph, layout: Layout, state: Option<Manifest>) -> Self {
         let instance = format!("{:016x}", fastrand::u64(..));
         let state = state.unwrap_or_else(|| Manifest {
             pipeline: graph.name.clone(),
             instance,
             ..Manifest::default()
         });
-        Ok(Self {
+        Self {
             board: Arc::new(Board::new(&owner.folder)),
             owner: Arc::new(owner),
-            layout: Layout::new(&graph)?,
+            layout,
             tally: Tally::of(&graph.session.task_ctx()),
             graph,
             state,
@@ -135,7 +140,7 @@ impl Run {
             epochs: 0,
             written: HashMap::new(),
             only_sources: None,
-        })
+        }
     }
 
     /// Counts what the run reads, as it reads.
@@ -185,9 +190,11 @@ impl Run {
         if !self.stale.is_empty() {
             self.run_epoch(Input::Stored).await?;
         }
+        self.lose_sight();
         if let Some(settled) = self.settled.take() {
             self.run_epoch(Input::New(&Portions::new())).await?;
             (self.tally, self.graph) = (Tally::of(&settled.session.task_ctx()), settled);
+            self.lose_sight();
         }
         if self.mode == Mode::Fresh {
             self.start_over().await?;
@@ -209,6 +216,8 @@ impl Run {
             source.close().await;
         }
         self.publishers.abort().await;
+        // For the status, which shows what each sink has left.
+        self.publishers.fullest(&self.state, self.graph.backlog_limit);
         if let Err(error) = &outcome {
             self.board.failed(error);
         }
@@ -235,6 +244,11 @@ impl Run {
         self.layout.sources(&self.graph).filter(move |(name, _)| gives_rows(name))
     }
 
+    /// Until the sources are asked again, no epoch may move a watermark.
+    fn lose_sight(&self) {
+        self.sources().for_each(|(name, _)| self.graph.backlogs.set(name, Backlog::Unknown));
+    }
+
     /// A source that is unavailable does not hold up the others. Its error comes beside their input.
     async fn take_portions(&self, starts_run: bool, scratch: &Path) -> Result<(Portions, Option<Error>)> {
         let (mut portions, mut unavailable) = (Portions::new(), None);
@@ -251,10 +265,16 @@ impl Run {
                 consumers: self.layout.consumers(&self.graph, name),
                 scratch,
             };
+            let about = |cause| Error::Unavailable(format!("the source `{name}`: {cause}"));
             match source.next(request).await {
-                Ok(portion) => portions.extend(portion.map(|portion| (name.to_owned(), portion.into()))),
+                Ok(portion) => {
+                    portions.extend(portion.map(|portion| (name.to_owned(), portion.into())));
+                    self.graph.backlogs.set(name, source.backlog());
+                    source.trouble().into_iter().for_each(|cause| self.board.failed(&about(cause)));
+                }
                 Err(Error::Unavailable(cause)) => {
-                    unavailable = Some(Error::Unavailable(format!("the source `{name}`: {cause}")))
+                    self.graph.backlogs.set(name, Backlog::Unknown);
+                    unavailable = Some(about(cause));
                 }
                 Err(error) => return Err(error),
             }

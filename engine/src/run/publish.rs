@@ -234,7 +234,8 @@ impl Publisher {
         };
         let (owner, instance, replaces) =
             (self.owner_name.clone(), state.instance.clone(), published.is_none() || self.is_whole());
-        self.sink.publish(Delivery { owner, instance, epoch, replaces, rows, updates }).await?;
+        let notes = self.owner.progress_path(&self.name, &self.destination).with_extension("notes");
+        self.sink.publish(Delivery { owner, instance, epoch, replaces, rows, notes, updates }).await?;
         crate::store::fail_point("after-publish");
         self.record(Progress { published: Some(epoch), begun: None })?;
         Ok(true)

@@ -68,8 +68,8 @@ impl StoredFile {
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
         let file = self.open()?;
         let metadata = file.footer.metadata.clone();
-        let roots = schema.fields().iter().map(|field| metadata.schema().index_of(field.name()));
-        let mask = ProjectionMask::roots(metadata.parquet_schema(), roots.collect::<Result<Vec<_>, _>>()?);
+        let roots = schema.fields().iter().filter_map(|field| metadata.schema().index_of(field.name()).ok());
+        let mask = ProjectionMask::roots(metadata.parquet_schema(), roots);
         let sizes: Vec<_> = metadata.metadata().row_groups().iter().map(|group| group.num_rows()).collect();
         let mut reader = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata)
             .with_projection(mask)
@@ -81,7 +81,12 @@ impl StoredFile {
         let schema = Arc::clone(schema);
         Ok(reader.build()?.map(move |batch| {
             let batch = batch?;
-            let column = |name: &str| Ok(cast(&batch[name], schema.field_with_name(name)?.data_type())?);
+            // As in a query, a column that is newer than the file is null.
+            let nothing = arrow::array::NullArray::new(batch.num_rows());
+            let column = |name: &str| {
+                let stored = batch.column_by_name(name).map_or(&nothing as _, AsRef::as_ref);
+                Ok(cast(stored, schema.field_with_name(name)?.data_type())?)
+            };
             Ok(assemble(&schema, batch.num_rows(), column)?)
         }))
     }

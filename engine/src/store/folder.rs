@@ -214,7 +214,7 @@ impl Owner {
         Ok(())
     }
 
-    fn progress_path(&self, sink: &str, destination: &str) -> PathBuf {
+    pub fn progress_path(&self, sink: &str, destination: &str) -> PathBuf {
         self.folder.path.join(format!("published/{sink}-{destination}.json"))
     }
 }

@@ -152,8 +152,11 @@ impl Manifest {
     /// What steps point out about the rows that stand, by table.
     pub fn findings(&self) -> impl Iterator<Item = (&str, &Count)> {
         let live = self.histories.iter().filter(|(_, history)| history.fingerprint.is_some());
-        let all =
-            live.flat_map(|(name, history)| history.findings.iter().map(move |count| (name.as_str(), count)));
+        let all = live.flat_map(|(name, history)| {
+            // A private table goes by its step's name.
+            let shown = name.split_once('.').map_or(name.as_str(), |(step, _)| step);
+            history.findings.iter().map(move |count| (shown, count))
+        });
         all.filter(|(_, count)| count.rows != 0)
     }
 

@@ -10,7 +10,7 @@ use super::table::ParquetTable;
 use super::{DataFile, FileWriter, Folder, Staging};
 use crate::events::Type::{Integer, Text, Time};
 use crate::events::{Column, column, schema_of};
-use crate::{Reject, Result, lock};
+use crate::{Items, Reject, Result, lock};
 
 pub(crate) const REJECTS: &str = "rejects";
 
@@ -24,6 +24,7 @@ pub const COLUMNS: &[Column] = &[
     column("stream", Integer, "Identifies the file's content."),
     column("position", Integer, "The record's offset in its stream."),
     column("rejected_at", Time, "When it was read."),
+    column("items", Text, "If only some of its spans or results are missing, their numbers, as in `2,5`."),
 ];
 
 pub(super) fn table<'a>(
@@ -55,6 +56,7 @@ impl RejectLog {
         let number = |get: fn(&Reject) -> i64| -> ArrayRef {
             Arc::new(Int64Array::from_iter_values(rejects.iter().map(get)))
         };
+        let listed = |items: &Items| items.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
         let now = TimestampMicrosecondArray::from_value(Utc::now().timestamp_micros(), rejects.len());
         let columns: Vec<ArrayRef> = vec![
             Arc::new(StringViewArray::from_iter_values(rejects.iter().map(|_| &self.pipeline))),
@@ -65,6 +67,9 @@ impl RejectLog {
             number(|reject| reject.stream),
             number(|reject| reject.position as i64),
             Arc::new(now.with_timezone("UTC")),
+            Arc::new(
+                rejects.iter().map(|reject| reject.items.as_ref().map(listed)).collect::<StringViewArray>(),
+            ),
         ];
         self.write(&RecordBatch::try_new(schema_of(COLUMNS), columns)?)
     }

@@ -18,7 +18,7 @@ use crate::stateful::{
     Epoch, KEY, Keys, Recipe, Rows, instant, names, output, scan, schema_with, shifted, time_column, union,
     with_columns,
 };
-use crate::watermark::{Clock, Dues, Late, Patience, Reading, Timed, is_after, is_on_time};
+use crate::watermark::{Clock, Dues, Input, Late, Patience, Reading, Timed, is_after, is_on_time};
 
 const TIME: &str = "weir_time";
 const OTHER_TIME: &str = "weir_other_time";
@@ -34,7 +34,10 @@ pub(super) fn plan(
     let time = time_column(&join.input, own.schema(), join.column.as_deref(), "column")?;
     let with_column = join.with_column.as_deref().or(join.column.as_deref());
     let with_time = time_column(&join.with, other.schema(), with_column, "with_column")?;
-    let times = vec![Timed::new(own.clone(), time.clone())?, Timed::new(other.clone(), with_time.clone())?];
+    let times = vec![
+        Input::new(planner, &join.input, own.clone(), time.clone())?,
+        Input::new(planner, &join.with, other.clone(), with_time.clone())?,
+    ];
     let clock = Clock::new(planner, Patience::new(join.lateness, join.idle), times);
     let before = Arc::clone(&clock.past);
 

@@ -95,6 +95,13 @@ impl Epoch<'_> {
         self.run(rows).await?.try_filter(|batch| std::future::ready(batch.num_rows() > 0)).try_next().await
     }
 
+    pub async fn count(self, rows: Rows) -> Result<usize> {
+        self.run(rows.project([lit(true)])?)
+            .await?
+            .try_fold(0, |count, batch| std::future::ready(Ok(count + batch.num_rows())))
+            .await
+    }
+
     /// The value of an aggregate that gives a time.
     pub async fn time(self, rows: Rows, aggregate: Expr) -> Result<Option<i64>> {
         let batch = self.first_batch(rows.aggregate(Vec::<Expr>::new(), [aggregate])?).await?;

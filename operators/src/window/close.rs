@@ -13,7 +13,7 @@ use weir_engine::{Edge, Output, View};
 use super::groups::{Span, WINDOW_END};
 use super::revise::Incremental;
 use crate::stateful::{Epoch, NUMBER, Recipe, Rows, instant, output, scan, schema_with, union};
-use crate::watermark::{Clock, Dues, Late, Patience, Reading, Timed, is_after, is_on_time};
+use crate::watermark::{Clock, Dues, Input, Late, Patience, Reading, Timed, is_after, is_on_time};
 
 pub fn plan(
     planner: &mut Planner<'_>,
@@ -21,7 +21,8 @@ pub fn plan(
     patience: Patience,
 ) -> weir_engine::Result<()> {
     let (input, time, span) = (Arc::clone(&window.input), window.groups.time.clone(), window.groups.span);
-    let clock = Clock::new(planner, patience, vec![Timed::new(scan(&input)?, time.clone())?]);
+    let times = Input::new(planner, &input.table, scan(&input)?, time.clone())?;
+    let clock = Clock::new(planner, patience, vec![times]);
     let before = Arc::clone(&clock.past);
     let recomputes_sessions = window.groups.is_session() && window.standing.is_some();
     if recomputes_sessions {

@@ -154,7 +154,6 @@ impl Window {
         }
         problems.extend(check_names(&Vec::from_iter(by.iter().map(|(name, _)| name.clone())), "by").err());
         problems.extend(check_names(&Vec::from_iter(self.select.keys().cloned()), "select").err());
-        problems.extend(check_orders(&measures).err());
         let (Some(span), Some(time), true) = (span, time, problems.is_empty()) else {
             return Err(Error::Config(problems));
         };
@@ -213,24 +212,6 @@ impl Window {
             }
             Emit::Final => Ok(()),
         }
-    }
-}
-
-/// DataFusion serves opposite orders from one sort, and then gives one of them out of order.
-fn check_orders(measures: &[Expr]) -> Result<(), Problem> {
-    let mut orders = Vec::new();
-    for aggregate in find_aggregate_exprs(measures) {
-        if let Expr::AggregateFunction(call) = aggregate
-            && ["array_agg", "string_agg", "nth_value"].contains(&call.func.name())
-        {
-            orders.extend(call.params.order_by.into_iter().next());
-        }
-    }
-    match orders.iter().any(|order| orders.contains(&order.reverse())) {
-        true => Err(Problem::new("two aggregates list rows in opposite orders, which one window cannot do")
-            .under("select")
-            .help("order both the same way, and use array_reverse")),
-        false => Ok(()),
     }
 }
 

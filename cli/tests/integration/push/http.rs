@@ -172,9 +172,8 @@ fn an_idempotency_key_outlives_its_commit_and_a_restart() {
     sandbox.await_rows(ALL, &["1", "2", "2"]);
 }
 
-/// Complaint: a pipeline that falls behind runs out of memory instead of slowing its clients.
 #[test]
-fn a_full_log_answers_429_until_it_is_drained() {
+fn complaint_6_a_full_log_answers_429_until_it_is_drained() {
     let sandbox = numbers("log_size: 10KiB");
     let weir = Listener::stalled(&sandbox);
     (1..=3).for_each(|n| weir.send(padded(n, 3000)));
@@ -187,9 +186,8 @@ fn a_full_log_answers_429_until_it_is_drained() {
     sandbox.await_rows(ALL, &["1", "2", "3", "5"]);
 }
 
-/// Complaint: events are acknowledged though they were never stored.
 #[test]
-fn a_write_that_fails_is_not_acknowledged_and_the_log_goes_on() {
+fn complaint_4_a_write_that_fails_is_not_acknowledged_and_the_log_goes_on() {
     let sandbox = numbers("");
     let mut limited = Command::new("sh");
     limited.current_dir(sandbox.path("")).args(["-c", "trap '' XFSZ; ulimit -f 128; exec \"$@\"", "sh"]);
@@ -204,9 +202,8 @@ fn a_write_that_fails_is_not_acknowledged_and_the_log_goes_on() {
     assert_eq!(sandbox.sql(ALL), ["1", "4"]);
 }
 
-/// Complaint: a corrupt disk buffer blocks start-up until it is deleted.
 #[test]
-fn a_damaged_log_is_named_and_the_rest_of_it_is_delivered() {
+fn complaint_3_a_damaged_log_is_named_and_the_rest_of_it_is_delivered() {
     let sandbox = numbers("");
     let weir = Listener::stalled(&sandbox);
     (1..=4).for_each(|n| weir.send(padded(n, 1000)));
@@ -217,7 +214,7 @@ fn a_damaged_log_is_named_and_the_rest_of_it_is_delivered() {
     fs::write(&segment, &bytes[..bytes.len() - 10]).unwrap();
     sandbox.run().exits(3).says(segment.file_name().unwrap().to_str().unwrap()).says("damaged");
     assert_eq!(sandbox.sql(ALL), ["1", "3"]);
-    assert_eq!(sandbox.sql("SELECT line FROM rejects"), ["2"]);
+    assert_eq!(sandbox.sql("SELECT line FROM rejects ORDER BY 1"), ["2", "4"]);
     Listener::start(&sandbox).send(padded(5, 0));
     sandbox.run().exits(0);
     assert_eq!(sandbox.sql(ALL), ["1", "3", "5"]);
@@ -272,4 +269,26 @@ fn checks_and_tests_need_no_token_and_no_port() {
     sandbox.weir(&["check", "p.yaml"]).exits(2).says("64MiB");
     sandbox.write("p.yaml", pipeline("schema: {n: integer}").replace("token: {file: token},", ""));
     sandbox.weir(&["check", "p.yaml"]).exits(2).says("token");
+}
+
+#[test]
+fn complaint_5_a_row_that_does_not_fit_the_schema_is_kept_as_a_reject() {
+    let sandbox = numbers("");
+    let weir = Listener::start(&sandbox);
+    weir.send("{\"n\":1}\n{\"n\":\"two\"}\n{\"n\":3}\n");
+    sandbox.await_rows(ALL, &["1", "3"]);
+    assert_eq!(sandbox.sql("SELECT line, cause FROM rejects"), ["2,`n` is not a whole number"]);
+}
+
+#[test]
+fn a_log_that_was_cut_short_is_named() {
+    let sandbox = numbers("");
+    let weir = Listener::stalled(&sandbox);
+    (1..=3).for_each(|n| weir.send(padded(n, 10)));
+    drop(weir);
+    let segment = fs::File::options().write(true).open(&source_files(&sandbox, "log")[0]).unwrap();
+    segment.set_len(segment.metadata().unwrap().len() - 5).unwrap();
+    sandbox.run().exits(3).says("records 3 to 3 are lost");
+    sandbox.run().exits(0);
+    assert_eq!(sandbox.sql(ALL), ["1", "2"]);
 }

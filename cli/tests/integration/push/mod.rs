@@ -1,7 +1,9 @@
 //! Push sources and the HTTP sink, over loopback sockets.
 
+mod conformance;
 mod http;
 mod otlp;
+mod replay;
 mod sink;
 
 use std::fs;

@@ -1,8 +1,11 @@
-use std::collections::HashMap;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::collections::{HashMap, HashSet};
+use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use super::Listener;
 use crate::support::{Sandbox, eventually};
@@ -17,21 +20,31 @@ struct Seen {
 }
 
 /// Gives its script's answers in turn, and then 200. An empty answer is a hang-up.
-struct Receiver {
+pub struct Receiver {
     address: SocketAddr,
     seen: Arc<Mutex<Vec<Seen>>>,
 }
 
 impl Receiver {
-    fn start(script: &[&str]) -> Self {
+    pub fn start(script: &[&str]) -> Self {
+        Self::behind(script, |stream| stream)
+    }
+
+    fn behind<S: Read + Write>(script: &[&str], wrap: impl Fn(TcpStream) -> S + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let receiver = Self { address: listener.local_addr().unwrap(), seen: Arc::default() };
         let (seen, script) =
             (Arc::clone(&receiver.seen), Vec::from_iter(script.iter().map(|a| a.to_string())));
         std::thread::spawn(move || {
-            let answers = script.into_iter().chain(std::iter::repeat("200 OK".to_owned()));
-            for (stream, answer) in listener.incoming().zip(answers) {
-                let mut stream = BufReader::new(stream.unwrap());
+            let mut answers = script.into_iter();
+            for stream in listener.incoming() {
+                let mut stream = BufReader::new(wrap(stream.unwrap()));
+                match stream.fill_buf() {
+                    Err(error) if error.kind() != ErrorKind::UnexpectedEof => continue,
+                    Err(_) => return,
+                    Ok(_) => {}
+                }
+                let answer = answers.next().unwrap_or("200 OK".to_owned());
                 let lines = stream.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty());
                 let header = |line: String| {
                     line.split_once(": ").map_or((String::new(), line.clone()), |(a, b)| (a.into(), b.into()))
@@ -60,7 +73,7 @@ impl Receiver {
         receiver
     }
 
-    fn sandbox(&self, pipeline: &str) -> Sandbox {
+    pub fn sandbox(&self, pipeline: &str) -> Sandbox {
         let sandbox = super::sandbox(pipeline);
         sandbox.write("key", "key-sesame");
         let secrets = "token: {file: token}, headers: {X-Api-Key: {file: key}}";
@@ -79,6 +92,13 @@ impl Receiver {
 
     fn accepted(&self) -> String {
         self.seen().into_iter().filter(|seen| seen.accepted).map(|seen| seen.body).collect()
+    }
+
+    /// What a receiver keeps that ignores the keys that it has accepted before.
+    pub fn kept(&self) -> String {
+        let mut keys = HashSet::new();
+        let is_new = |seen: &Seen| seen.accepted && keys.insert(seen.headers["idempotency-key"].clone());
+        self.seen().into_iter().filter(is_new).map(|seen| seen.body).collect()
     }
 }
 
@@ -101,9 +121,8 @@ sinks:
   out: {type: http, input: input, connection: billing, path: /rows, max_body: 20}
 ";
 
-/// Complaint: a batch that partly failed is sent again whole, which doubles and reorders rows.
 #[test]
-fn a_flaky_receiver_gets_each_row_once_and_in_order() {
+fn complaint_12_a_flaky_receiver_gets_each_row_once_and_in_order() {
     let outage = ["503 Down"; 6];
     let receiver =
         Receiver::start(&[&["200 OK", "429 Slow\r\nRetry-After: 2", "", "202 OK"][..], &outage].concat());
@@ -129,9 +148,8 @@ fn a_flaky_receiver_gets_each_row_once_and_in_order() {
     );
 }
 
-/// Complaint: rows that a sink rejected count as delivered.
 #[test]
-fn a_refusal_loses_nothing_and_the_next_run_repeats_the_keys() {
+fn complaint_4_a_refusal_loses_nothing_and_the_next_run_repeats_the_keys() {
     let receiver = Receiver::start(&["200 OK", "400 Bad"]);
     let sandbox = receiver.sandbox(FORWARD);
     let failed = sandbox.run().exits(1).says("`billing` answered 400");
@@ -140,12 +158,7 @@ fn a_refusal_loses_nothing_and_the_next_run_repeats_the_keys() {
     sandbox.write("in.jsonl", lines(11));
     sandbox.run().exits(0);
     sandbox.run().exits(0);
-    let mut keys = std::collections::HashSet::new();
-    let fresh = receiver
-        .seen()
-        .into_iter()
-        .filter(|seen| seen.accepted && keys.insert(seen.headers["idempotency-key"].clone()));
-    assert_eq!(fresh.map(|seen| seen.body).collect::<String>(), lines(11));
+    assert_eq!(receiver.kept(), lines(11));
     assert_eq!(receiver.seen().len(), 2 + 5 + 1);
 }
 
@@ -183,4 +196,47 @@ sinks:
         eventually(total, || receiver.accepted().contains(total));
     }
     assert_eq!(receiver.accepted().lines().count(), 2);
+}
+
+#[test]
+fn a_delivery_keeps_its_keys_when_max_body_changes_and_is_cut_again_only_where_refused() {
+    let ok = "200 OK";
+    for (script, sizes) in [
+        (&[ok, "400 Bad"][..], &[2, 2, 2, 2, 2, 2, 2][..]),
+        (&[ok, "413 Large", ok, "413 Large"], &[2, 2, 2, 2, 1, 1, 1, 1, 1, 1, 1, 1]),
+    ] {
+        let receiver = Receiver::start(script);
+        let sandbox = receiver.sandbox(FORWARD);
+        sandbox.run().exits(1);
+        sandbox.write("p.yaml", FORWARD.replace("20", "10"));
+        sandbox.run().exits(0);
+        assert_eq!(receiver.kept(), lines(10));
+        assert_eq!(Vec::from_iter(receiver.seen().iter().map(|seen| seen.body.lines().count())), sizes);
+    }
+}
+
+#[test]
+fn https_reaches_only_a_receiver_whose_certificate_is_trusted_and_names_it() {
+    let keys = Sandbox::new();
+    crate::kafka_security::make_certificates(&keys);
+    for (name, trusted, is_sent) in
+        [("broker", "ca", true), ("broker", "stranger", false), ("client", "ca", false)]
+    {
+        let certificate = CertificateDer::from_pem_file(keys.path(&format!("{name}.pem"))).unwrap();
+        let key = PrivateKeyDer::from_pem_file(keys.path(&format!("{name}.key"))).unwrap();
+        #[allow(deprecated, reason = "it is the provider that is built")]
+        let config =
+            rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+        let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+        let config = Arc::new(config.with_single_cert(vec![certificate], key).unwrap());
+        let receiver = Receiver::behind(&[], move |stream| {
+            rustls::StreamOwned::new(rustls::ServerConnection::new(Arc::clone(&config)).unwrap(), stream)
+        });
+        let sandbox = receiver.sandbox(FORWARD);
+        sandbox.write("ca.pem", keys.read(&format!("{trusted}.pem")));
+        sandbox
+            .write("weir.yaml", sandbox.read("weir.yaml").replace("url: 'http:", "ca: ca.pem, url: 'https:"));
+        sandbox.run().exits(i32::from(!is_sent)).says(if is_sent { "10 rows" } else { "certificate" });
+        assert_eq!(receiver.kept(), lines(if is_sent { 10 } else { 0 }));
+    }
 }

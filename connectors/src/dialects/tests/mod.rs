@@ -110,7 +110,7 @@ fn cases_give_what_they_state() {
             let (count, note) = match outcome {
                 Ok(Outcome::Rows(count)) => (count, None),
                 Ok(Outcome::Skipped(reason)) => (0, Some(format!("- {reason}"))),
-                Ok(Outcome::Partial(count, Fault(cause))) => (count, Some(format!("! {cause}"))),
+                Ok(Outcome::Partial(count, Fault(cause), _)) => (count, Some(format!("! {cause}"))),
                 Err(Fault(cause)) => (0, Some(format!("! {cause}"))),
             };
             let mut found = Vec::new();
@@ -239,7 +239,7 @@ fn mutated_records_are_refused_or_consistent() {
             let before = decoder.rows();
             let outcome = feed(&mut decoder, &mutant, &mut Context::default());
             let added =
-                if let Ok(Outcome::Rows(rows) | Outcome::Partial(rows, _)) = outcome { rows } else { 0 };
+                if let Ok(Outcome::Rows(rows) | Outcome::Partial(rows, ..)) = outcome { rows } else { 0 };
             assert_eq!(decoder.rows(), before + added, "{mutant}");
             assert!(
                 outcome.is_err() || serde_json::from_str::<serde::de::IgnoredAny>(&mutant[2..]).is_ok(),

@@ -2,7 +2,7 @@
 
 mod strangers;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 
@@ -10,10 +10,11 @@ use foldhash::{HashMap, HashSet};
 use weir_engine::{Consumers, Error, Result};
 
 use super::Format;
+use super::book::Book;
 use super::changes::{self, Resumes};
 use super::copies::{Ids, Original};
 use super::input::{Input, Role, Writing};
-use super::position::{Digest, State, Tail};
+use super::position::{Digest, State, Stream, Tail};
 use super::scan::Notice;
 use super::survey::{self, Survey, digest_at, survey};
 use super::trail::Trails;
@@ -85,9 +86,7 @@ pub fn reconcile(
     let mut changed = Vec::new();
     for file in changes::sort(work.state, inputs, stream_of)? {
         let input = &file.input;
-        let is_current = |index: &&usize| {
-            work.state.streams[**index].tail.as_ref().is_none_or(|tail| tail.writing == input.writing)
-        };
+        let is_current = |index: &&usize| work.state.streams[**index].is_current(input);
         if let Some(&index) = by_stamp.get(&input.stamp).filter(is_current) {
             work.claim(index, file)?;
         } else if let Some(index) = grown(input).filter(|index| !work.is_claimed(*index))
@@ -110,6 +109,34 @@ pub fn reconcile(
     let edits = work.strangers(strangers)?;
     work.settle_edits(edits)?;
     Ok(work.finish())
+}
+
+/// [`reconcile`] for when nothing but `grown` has changed, which looks at no other stream. Returns
+/// theirs by index, unless one of the files is not the known holder of one.
+pub fn extend_grown(
+    book: &Book,
+    holders: &InputsByStream,
+    grown: Vec<Input>,
+    separator: Option<u8>,
+    memory: &mut Memory,
+) -> Result<Option<(BTreeMap<usize, Stream>, Reconciled)>> {
+    let mut index_of = |input: &Input| {
+        let index = memory.resumes.align_one(book, input)?;
+        let holder = holders.get(&book.state.streams[index].id)?;
+        (holder.lineage == input.lineage && input.role != Role::History).then_some(index)
+    };
+    let Some(indexes) = grown.iter().map(&mut index_of).collect::<Option<Vec<_>>>() else { return Ok(None) };
+    let streams = indexes.iter().map(|index| book.state.streams[*index].clone()).collect();
+    let mut state = State { streams, ..State::default() };
+    let mut work = Reconciler::new(&mut state, memory, separator, Consumers::default());
+    for (index, input) in grown.into_iter().enumerate() {
+        if !work.state.streams[index].is_current(&input) && !work.resumed(index, &input)? {
+            return Ok(None);
+        }
+        work.claim(index, Original { input, copies: Vec::new() })?;
+    }
+    let found = work.finish();
+    Ok(Some((indexes.into_iter().zip(state.streams).collect(), found)))
 }
 
 /// The line of the next record. A place between records lies before the line end.

@@ -121,20 +121,20 @@ impl Reconciler<'_> {
 
     fn is_edit(&self, index: usize, input: &Input, survey: &Survey) -> bool {
         let (stream, familiar) = (&self.state.streams[index], survey.familiar);
+        let holder = self.found.inputs.get(&stream.id);
         // Weaker evidence than a whole record, so it counts only if the old content is nowhere else.
-        if !self.is_claimed(index)
-            && !input.is_followed()
-            && stream.figures.survive_in(&survey.stream.figures)
-        {
-            return true;
+        let keeps_figures = holder.is_none_or(|old| old.role == Role::Departed)
+            && stream.figures.survive_in(&survey.stream.figures);
+        if !input.is_followed() {
+            return familiar > 0 || keeps_figures;
         }
-        let was_rotated = |old: &Input| former_names(&old.path).any(|name| name == input.path);
-        // A followed log is far more often begun anew, perhaps with the same lines, than edited.
-        let is_renewed = || {
-            familiar * 2 < stream.samples.len()
-                || self.found.inputs.get(&stream.id).is_some_and(|old| was_rotated(old))
-        };
-        familiar > 0 && !(input.is_followed() && is_renewed())
+        // A followed log is far more often begun anew than edited, perhaps with the same lines, but
+        // not with the same times.
+        let was_rotated = holder.is_some_and(|old| former_names(&old.path).any(|name| name == input.path));
+        let keeps_most = familiar > 0 && familiar * 2 >= stream.samples.len();
+        let keeps_times = survey.has_familiar_time || (keeps_figures && survey.begins_timed);
+        // The start of the old content may be a file that is being copied over.
+        !was_rotated && (keeps_most || (keeps_times && self.copied(&survey.stream).next().is_none()))
     }
 
     /// The vanished streams that begin with all the records of `part`.

@@ -13,10 +13,10 @@ use super::{Bench, CALLS, call, codex_log, gzip, log};
 /// Stands in for the engine's loop.
 pub struct Run {
     pub bench: Bench,
-    folder: tempfile::TempDir,
+    pub folder: tempfile::TempDir,
     path: &'static str,
-    source: Arc<dyn Source>,
-    position: Option<Position>,
+    pub source: Arc<dyn Source>,
+    pub position: Option<Position>,
     pub columns: &'static str,
     pub max_bytes: u64,
     pub rejects: Vec<Reject>,
@@ -48,7 +48,7 @@ impl Run {
         let read = read.inspect_err(|_| drop(self.bench.tally.take()))?;
         self.rejects.retain(|reject| !portion.reread.contains(&reject.stream));
         self.rejects.extend(read.totals.examples);
-        self.position = Some(portion.position);
+        self.source.committed(self.position.insert(portion.position)).await?;
         Ok(read.rows)
     }
 

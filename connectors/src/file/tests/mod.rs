@@ -1,5 +1,6 @@
 mod config;
 mod following;
+mod hardships;
 mod mappings;
 mod records;
 mod rotation;

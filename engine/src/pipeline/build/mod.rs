@@ -63,6 +63,7 @@ impl Pipeline {
             marks: BTreeMap::new(),
             reads_outside: false,
             following: self.following,
+            backlogs: Default::default(),
             epoch_interval: self
                 .spec
                 .epoch_interval
@@ -249,7 +250,7 @@ impl<'a> Builder<'a> {
         }
         let inputs: Vec<String> = pending.inputs.iter().map(|input| input.table.clone()).collect();
         let upstream = inputs.iter().filter_map(|input| self.graph.tables.get(input));
-        let definition = pending.node.canonical();
+        let definition = pending.node.without(&crate::clock::PACING).canonical();
         let fingerprint = fingerprint(upstream.map(|table| &*table.fingerprint).chain([&*definition]));
         let mut planner = Planner {
             graph: &mut self.graph,

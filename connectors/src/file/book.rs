@@ -1,0 +1,202 @@
+//! Keeps a source's [`State`] so that an epoch costs what it touches, however many files there are.
+//!
+//! A position holds the streams that differ from a base, which is an immutable file in the source's
+//! folder. A new base is written once positions have carried as many streams as it will hold.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+use weir_engine::push_log::write_durably;
+use weir_engine::{Error, Position, Result};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::position::{State, Stream};
+
+const VERSION: u64 = 2;
+/// A position may always hold this many streams.
+const FEW: usize = if cfg!(test) { 2 } else { 64 };
+const BASES: &str = "positions";
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Saved {
+    version: u64,
+    /// Tells one position from another without reading it.
+    token: u64,
+    /// The hash of the base, which also names it.
+    base: Option<u64>,
+    streams: Vec<Stream>,
+    /// The index of each of those, and how many there are in all. Version 1 lists them all instead.
+    places: Option<(Vec<usize>, usize)>,
+    /// Absent if they are the base's.
+    copies: Option<BTreeSet<u64>>,
+    followed_since: Option<SystemTime>,
+}
+
+pub fn token_of(position: Option<&Position>) -> u64 {
+    position.map_or(0, |position| position["token"].as_u64().unwrap_or(1))
+}
+
+/// What one epoch makes of a state.
+#[derive(Default)]
+pub struct Draft {
+    /// By index.
+    pub streams: BTreeMap<usize, Stream>,
+    /// After a look at every file: the number of streams, and the copies.
+    pub outline: Option<(usize, BTreeSet<u64>)>,
+}
+
+#[derive(Default)]
+pub struct Book {
+    pub state: State,
+    pub token: u64,
+    /// The indexes of the streams whose files are there, with known records still to be read.
+    pub unread: BTreeSet<usize>,
+    by_id: HashMap<i64, usize>,
+    base: Option<u64>,
+    /// The streams that differ from the base's, and whether the copies do.
+    changed: BTreeSet<usize>,
+    has_other_copies: bool,
+    /// How many streams and copies were saved since the base was.
+    carried: usize,
+}
+
+fn base_path(folder: &Path, base: u64) -> PathBuf {
+    folder.join(BASES).join(format!("{base:016x}.json"))
+}
+
+fn read_base(folder: Option<&Path>, base: u64) -> Result<State> {
+    let path = base_path(folder.ok_or_else(|| Error::Internal("a source was not opened".into()))?, base);
+    let damaged = |cause: String| Error::Refused(format!("{} is damaged: {cause}", path.display()));
+    let bytes = fs::read(&path).map_err(|error| damaged(error.to_string()))?;
+    if xxh3_64(&bytes) != base {
+        return Err(damaged("it fails its checksum".into()));
+    }
+    serde_json::from_slice(&bytes).map_err(|error| damaged(error.to_string()))
+}
+
+/// Removes every base but that of `committed`.
+pub fn remove_old_bases(folder: &Path, committed: &Position) -> Result<()> {
+    let Some(kept) = committed["base"].as_u64().map(|base| base_path(folder, base)) else { return Ok(()) };
+    let folder = folder.join(BASES);
+    for entry in fs::read_dir(&folder).map_err(Error::at(&folder))? {
+        let path = entry.map_err(Error::at(&folder))?.path();
+        if path != kept {
+            fs::remove_file(&path).map_err(Error::at(&path))?;
+        }
+    }
+    Ok(())
+}
+
+impl Book {
+    pub fn load(position: Option<&Position>, folder: Option<&Path>) -> Result<Self> {
+        let Some(position) = position else { return Ok(Self::default()) };
+        if let Some(version) = position["version"].as_u64().filter(|version| *version > VERSION) {
+            return Err(Error::Refused(format!(
+                "a newer Weir saved this source's position (version {version}); this one reads up to {VERSION}"
+            )));
+        }
+        let Saved { base, streams, places, copies, followed_since, .. } = Saved::deserialize(position)
+            .map_err(|error| Error::Refused(format!("this source's saved position is damaged: {error}")))?;
+        let state = base.map(|base| read_base(folder, base)).transpose()?.unwrap_or_default();
+        let (places, count) = places.unwrap_or_else(|| ((0..streams.len()).collect(), streams.len()));
+        let outline = Some((count, copies.unwrap_or_else(|| state.copies.clone())));
+        let state = State { followed_since, ..state };
+        let mut book = Self { state, base, token: token_of(Some(position)), ..Self::default() };
+        book.apply(Draft { streams: places.into_iter().zip(streams).collect(), outline });
+        Ok(book)
+    }
+
+    pub fn stream(&self, id: i64) -> Option<(usize, &Stream)> {
+        self.by_id.get(&id).map(|index| (*index, &self.state.streams[*index]))
+    }
+
+    /// What turns the state into `later`.
+    pub fn draft_of(&self, later: State) -> Draft {
+        let outline = Some((later.streams.len(), later.copies));
+        let streams = later.streams.into_iter().enumerate();
+        Draft { streams: streams.filter(|(index, stream)| self.differs(*index, stream)).collect(), outline }
+    }
+
+    fn differs(&self, index: usize, stream: &Stream) -> bool {
+        self.state.streams.get(index) != Some(stream)
+    }
+
+    /// Adds to `draft` the streams that have records to read.
+    pub fn add_unread(&self, draft: &mut Draft) {
+        for index in self.unread.range(..draft.outline.as_ref().map_or(usize::MAX, |(count, _)| *count)) {
+            draft.streams.entry(*index).or_insert_with(|| self.state.streams[*index].clone());
+        }
+    }
+
+    /// Leaves in `draft` only what it changes, and returns whether that is nothing.
+    pub fn is_unchanged_by(&self, draft: &mut Draft) -> bool {
+        draft.streams.retain(|index, stream| self.differs(*index, stream));
+        let is_same =
+            |(count, copies): &(_, _)| *count == self.state.streams.len() && *copies == self.state.copies;
+        draft.streams.is_empty() && draft.outline.as_ref().is_none_or(is_same)
+    }
+
+    pub fn apply(&mut self, Draft { streams, outline }: Draft) {
+        let is_whole = outline.is_some();
+        if let Some((count, copies)) = outline {
+            self.state.streams.resize_with(count, Stream::default);
+            self.changed.retain(|index| *index < count);
+            self.has_other_copies |= copies != self.state.copies;
+            self.state.copies = copies;
+            (self.unread, self.by_id) = Default::default();
+        }
+        for (index, stream) in streams {
+            self.state.streams[index] = stream;
+            self.changed.insert(index);
+            self.index(index);
+        }
+        (0..self.state.streams.len()).take_while(|_| is_whole).for_each(|index| self.index(index));
+    }
+
+    fn index(&mut self, index: usize) {
+        let stream = &self.state.streams[index];
+        self.by_id.insert(stream.id, index);
+        match stream.stamp != 0 && stream.read.offset < stream.known.0 {
+            true => self.unread.insert(index),
+            false => self.unread.remove(&index),
+        };
+    }
+
+    /// Without a `folder`, the position holds everything.
+    pub fn save(&mut self, folder: Option<&Path>) -> Result<Position> {
+        let State { streams, copies, .. } = &self.state;
+        let size = self.changed.len() + if self.has_other_copies { copies.len() } else { 0 };
+        self.carried += size;
+        if let Some(folder) = folder.filter(|_| size > FEW && self.carried >= streams.len()) {
+            self.write_base(folder)?;
+        }
+        self.token = fastrand::u64(2..);
+        let saved = Saved {
+            version: VERSION,
+            token: self.token,
+            base: self.base,
+            streams: self.changed.iter().map(|index| self.state.streams[*index].clone()).collect(),
+            places: Some((self.changed.iter().copied().collect(), self.state.streams.len())),
+            copies: self.has_other_copies.then(|| self.state.copies.clone()),
+            followed_since: self.state.followed_since,
+        };
+        serde_json::to_value(saved).map_err(|error| Error::Internal(error.to_string()))
+    }
+
+    fn write_base(&mut self, folder: &Path) -> Result<()> {
+        let bytes = serde_json::to_vec(&self.state).map_err(|error| Error::Internal(error.to_string()))?;
+        let (base, bases) = (xxh3_64(&bytes), folder.join(BASES));
+        DirBuilder::new().recursive(true).mode(0o700).create(&bases).map_err(Error::at(&bases))?;
+        fs::File::open(folder).and_then(|folder| folder.sync_all()).map_err(Error::at(folder))?;
+        write_durably(&base_path(folder, base), &bytes)?;
+        (self.base, self.has_other_copies, self.carried) = (Some(base), false, 0);
+        self.changed.clear();
+        Ok(())
+    }
+}
