@@ -75,3 +75,18 @@ fn standard_input_is_followed_as_it_arrives() {
     sandbox.await_rows(COUNTS, &["3,3"]);
     assert_eq!(run.signal("INT"), Some(0));
 }
+
+#[test]
+fn lasting_troubles_of_two_sources_are_each_logged_once_and_hold_up_no_file() {
+    let source = |name: &str| format!("  {name}: {{type: file, path: '{name}/*', events: model_calls}}\n");
+    let sinks = "sinks:\n  kept: {type: table, input: a}\n  other: {type: table, input: b}\n";
+    let sandbox = Sandbox::with(&format!("sources:\n{}{}{sinks}", source("a"), source("b")));
+    ["a/old.zip", "b/old.zip"].iter().for_each(|name| sandbox.write(name, b"PK\x03\x04"));
+    let _run = sandbox.following();
+    for count in 1..=3 {
+        sandbox.append("a/a.jsonl", &calls(count - 1..count));
+        sandbox.await_rows(COUNTS, &[&format!("{count},{count}")]);
+    }
+    let log = sandbox.read("follow.log");
+    assert_eq!(log.matches("cannot read this").count(), 2, "{log}");
+}

@@ -342,3 +342,27 @@ fn a_limit_holds_in_a_step_that_another_reads() {
     feed(&sandbox, "events", &Vec::from_iter((0..40_000).map(|n| event(0, "a", n))));
     assert_eq!(sandbox.sql("SELECT n FROM sums ORDER BY 1"), ["20000", "119994"]);
 }
+
+#[test]
+fn a_pause_for_a_sink_is_not_taken_for_a_silent_source() {
+    let sandbox = final_minutes("lateness: 0, idle: 1s");
+    let down = "  down: {type: file, input: events, path: blocked/out}\n";
+    sandbox.write("p.yaml", format!("backlog_limit: 1\n{}{down}", sandbox.read("p.yaml")));
+    sandbox.write("blocked", "a file where the sink needs a folder");
+    sandbox.write("events/a.jsonl", event(58, "a", 1));
+    let _run = sandbox.following();
+    let status = || sandbox.weir(&["status"]).out;
+    eventually("paused sources", || status().contains("has paused the sources"));
+    // Long enough for silence to have closed the window.
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    std::fs::remove_file(sandbox.path("blocked")).unwrap();
+    sandbox.await_rows(MINUTES, &["0,1"]);
+    let first_write = |folder: &str, prefix: &str| {
+        let entries = std::fs::read_dir(sandbox.path(folder)).unwrap().map(Result::unwrap);
+        let files = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix));
+        files.map(|entry| entry.metadata().unwrap().modified().unwrap()).min().unwrap()
+    };
+    let waited =
+        first_write(".weir/pipelines/p/files", "minutes-").duration_since(first_write("blocked/out", ""));
+    assert!(waited.unwrap().as_millis() > 1500, "the window closed as soon as the pause ended");
+}

@@ -135,7 +135,8 @@ impl Paths {
                 Err(error) if error.io_error().is_some_and(|error| error.kind() == NotFound) => continue,
                 Err(error) => {
                     let path = error.path().unwrap_or(folder).to_owned();
-                    found.cannot_read(Error::at(path)(error.into()), tolerate)?;
+                    let cause = error.into_io_error().unwrap_or_else(|| std::io::ErrorKind::Other.into());
+                    found.cannot_read(Error::at(path)(cause), tolerate)?;
                     continue;
                 }
             };

@@ -1,5 +1,6 @@
 //! What a run knows that its commits do not: lag, rates and errors. It is a note, and never state.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::path::PathBuf;
 use std::sync::Mutex;
@@ -14,7 +15,7 @@ use crate::{Error, Lag, lock};
 const SAVE_EVERY: Duration = Duration::from_secs(1);
 const RATE_SPAN: Duration = Duration::from_secs(5);
 /// An error that keeps coming is logged this often.
-const REPEAT_AFTER: chrono::TimeDelta = chrono::TimeDelta::seconds(30);
+const REPEAT_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -72,6 +73,8 @@ struct Notes {
     saved: (Status, Instant),
     /// Each source's count of records after its recent epochs.
     readings: HashMap<String, VecDeque<(Instant, u64)>>,
+    /// Recent errors, with when each was logged.
+    logged: HashMap<String, Instant>,
 }
 
 impl Board {
@@ -83,6 +86,7 @@ impl Board {
             status,
             saved: (saved, Instant::now()),
             readings: HashMap::new(),
+            logged: HashMap::new(),
         }))
     }
 
@@ -117,10 +121,12 @@ impl Board {
     }
 
     pub fn failed(&self, error: &Error) {
-        let (last, message) = (&mut lock(&self.0).status.last_error, error.to_string());
-        if !last.as_ref().is_some_and(|(at, known)| *known == message && Utc::now() - at < REPEAT_AFTER) {
+        let (notes, message) = (&mut *lock(&self.0), error.to_string());
+        notes.logged.retain(|_, at| at.elapsed() < REPEAT_AFTER);
+        if let Entry::Vacant(entry) = notes.logged.entry(message.clone()) {
+            entry.insert(Instant::now());
             tracing::warn!("{}", message.escape_debug());
-            *last = Some((Utc::now(), message));
+            notes.status.last_error = Some((Utc::now(), message));
         }
     }
 
