@@ -88,6 +88,9 @@ pub enum Command {
         #[command(flatten)]
         rows: Rows,
     },
+    /// Turn usage into invoices
+    #[command(subcommand)]
+    Bill(crate::commands::bill::Bill),
     /// Show and import prices
     #[command(subcommand)]
     Prices(Prices),

@@ -68,6 +68,7 @@ async fn run(Arguments { common, command }: Arguments) -> Result<Exit> {
         Command::Status { pipeline } => commands::status::status(&common, pipeline.as_deref()).await,
         Command::Usage(usage) => commands::usage::usage(&common, usage).await,
         Command::Sql { query, rows } => commands::sql::sql(&common, query, &rows).await,
+        Command::Bill(bill) => commands::bill::bill(&common, bill).await,
         Command::Prices(prices) => commands::prices::prices(&common, prices),
         Command::Schema { of } => commands::schema::schema(of),
     }

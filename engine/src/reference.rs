@@ -110,6 +110,7 @@ fn key_rows(prefix: &str, schema: &Value) -> String {
         rows += &format!("| `{prefix}{key}` | {}{description} |\n", if required { "Required. " } else { "" });
         rows += &key_rows(&format!("{prefix}{key}."), property);
         rows += &key_rows(&format!("{prefix}{key}[]."), &property["items"]);
+        rows += &key_rows(&format!("{prefix}{key}.NAME."), &property["additionalProperties"]);
     }
     rows
 }

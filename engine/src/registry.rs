@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::catalog::TableFunctionImpl;
+use datafusion::catalog::{TableFunctionImpl, TableProvider};
 use datafusion::logical_expr::ScalarUDF;
 use datafusion::prelude::SessionContext;
 use indexmap::IndexMap;
@@ -29,6 +29,7 @@ pub struct Registry {
     pub(crate) connections: IndexMap<&'static str, Component<()>>,
     pub(crate) functions: Vec<Arc<ScalarUDF>>,
     pub(crate) file_functions: Vec<(&'static str, TableFunctionFactory)>,
+    pub(crate) views: Vec<(&'static str, &'static str, Arc<dyn TableProvider>)>,
     pub codec: Codec,
 }
 
@@ -82,6 +83,11 @@ impl Registry {
 
     pub fn function(&mut self, function: ScalarUDF) {
         self.functions.push(Arc::new(function));
+    }
+
+    /// A table that is worked out when it is read. It exists if `weir.yaml` has the key `section`.
+    pub fn view(&mut self, name: &'static str, section: &'static str, rows: Arc<dyn TableProvider>) {
+        self.views.push((name, section, rows));
     }
 
     /// A table function that reads paths, and so is only for principals who may name files.

@@ -128,7 +128,12 @@ impl Engine {
         for (name, make) in self.registry.file_functions.iter().filter(|_| principal.may_name_files) {
             session.register_udtf(name, make(self));
         }
-        for (name, table) in snapshot.tables()? {
+        let views = self.registry.views.iter();
+        let views = views.filter(|(name, key, _)| {
+            self.settings.root.get(key).is_some() && snapshot.stored(name).is_none()
+        });
+        let views = views.map(|(name, _, rows)| ((*name).to_owned(), Arc::clone(rows)));
+        for (name, table) in snapshot.tables()?.into_iter().chain(views) {
             if principal.tables.as_ref().is_none_or(|granted| granted.contains(&name)) {
                 session.register_table(TableReference::bare(name), table)?;
             }

@@ -59,6 +59,20 @@ pub trait Source: Send + Sync {
     /// Stops taking input from outside. What was acknowledged can still be had from [`Self::next`].
     async fn close(&self) {}
 
+    /// Whether [`Self::peek`] works.
+    fn can_peek(&self) -> bool {
+        false
+    }
+
+    /// The rows after `position`, for a process that has not opened the source. Changes nothing.
+    async fn peek(
+        &self,
+        _position: Option<&Position>,
+        _folder: &Path,
+    ) -> Result<Option<Arc<dyn TableProvider>>> {
+        Ok(None)
+    }
+
     /// How much input was waiting after the latest [`Self::next`].
     fn lag(&self) -> Option<Lag> {
         None

@@ -115,6 +115,8 @@ pub struct Output {
     pub needs_order: bool,
     /// Rows that arrive again do no harm here, as long as they have ids.
     pub absorbs_repeats: bool,
+    /// When an input starts over, it counts that input again by itself.
+    pub recounts: bool,
     /// Only the step itself may read it.
     pub private: bool,
     pub findings: Vec<Finding>,
@@ -135,6 +137,7 @@ impl Output {
             hidden_plans: Vec::new(),
             needs_order: false,
             absorbs_repeats: false,
+            recounts: false,
             private: false,
             findings,
             indexed: &[],

@@ -1,5 +1,6 @@
 //! What happens to rows: the steps, and the prices that the meter applies.
 
+pub mod billing;
 pub mod calendar;
 pub mod dedupe;
 pub mod join;
@@ -26,4 +27,5 @@ pub fn register(registry: &mut Registry) {
     }
     registry.function(text::function());
     meter::register_operators(&mut registry.codec);
+    billing::register(registry);
 }

@@ -1,6 +1,7 @@
 //! Assembles Weir's components, and the jobs that are built from shipped pipelines.
 
 pub mod agent_logs;
+pub mod billing;
 pub mod query;
 pub mod report;
 pub mod shipped;
@@ -15,6 +16,7 @@ pub fn registry() -> Registry {
     let mut registry = Registry::default();
     weir_connectors::register(&mut registry);
     weir_operators::register(&mut registry);
+    billing::register(&mut registry);
     registry.codec.register::<store::Standing>();
     registry.codec.register::<store::Find>();
     registry.file_function("usage", |engine| Arc::new(usage_function::UsageFunction(engine.clone())));
@@ -27,5 +29,5 @@ pub fn table_reference() -> String {
     for table in EventTable::ALL {
         page += &reference::columns(table.name(), &table.columns());
     }
-    page + &reference::columns("rejects", store::REJECT_COLUMNS)
+    page + &reference::columns("rejects", store::REJECT_COLUMNS) + &billing::table_reference()
 }

@@ -23,10 +23,12 @@ pub fn pipeline(name: &str, set: &[(String, String)]) -> Result<Pipeline> {
     Pipeline::parse(Path::new(&format!("{name}.yaml")), text(name)?, set)
 }
 
-/// Writes `NAME.yaml` and the samples that it names into the current folder. Overwrites nothing.
+/// Writes `NAME.yaml`, the samples that it names and any settings into the current folder. Overwrites nothing.
 pub fn init(name: &str) -> Result<Vec<PathBuf>> {
     let text = text(name)?;
     let mut files = vec![(PathBuf::from(format!("{name}.yaml")), text.as_bytes())];
+    let settings = PIPELINES.get_file(format!("settings/{name}.yaml"));
+    files.extend(settings.map(|file| (PathBuf::from("weir.yaml"), file.contents())));
     let samples = PIPELINES.get_dir("samples").into_iter().flat_map(Dir::dirs);
     for folder in samples.filter(|folder| text.contains(&*folder.path().to_string_lossy())) {
         list(folder, &mut files);

@@ -1,5 +1,6 @@
 //! One module for each group of commands.
 
+pub mod bill;
 pub mod pipeline;
 pub mod prices;
 pub mod schema;

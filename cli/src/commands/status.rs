@@ -22,7 +22,7 @@ const CAUSES: &str = "SELECT count(*) AS n, cause, first_value(origin || ':' || 
 
 pub async fn status(common: &Common, only: Option<&str>) -> Result<Exit> {
     let (store, snapshot) = (common.store(), common.store().snapshot()?);
-    let mut manifests: Vec<Manifest> = snapshot.manifests().cloned().collect();
+    let mut manifests: Vec<Manifest> = snapshot.manifests().filter(|m| !m.is_journal()).cloned().collect();
     if manifests.is_empty() {
         note(format!("No pipeline has run in {}.", store.root().display()));
         return Ok(Exit::Done);

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "helpers outside #[test] functions fail by panicking too")]
 
+mod billing;
 mod broker;
 mod cases;
 mod commands;

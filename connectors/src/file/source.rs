@@ -107,6 +107,25 @@ impl Source for Files {
         lock(&self.progress).folder.as_deref().map_or(Ok(()), |folder| remove_old_bases(folder, position))
     }
 
+    fn can_peek(&self) -> bool {
+        let is_pipe = |path: &weir_engine::config::ConfigPath| {
+            path.text == super::input::STANDARD_INPUT
+                || path.resolve().metadata().is_ok_and(|found| !found.is_file() && !found.is_dir())
+        };
+        !self.paths.paths.iter().any(is_pipe)
+    }
+
+    async fn peek(
+        &self,
+        position: Option<&Position>,
+        folder: &Path,
+    ) -> Result<Option<Arc<dyn TableProvider>>> {
+        let (files, book) = (self.clone(), Book::load(position, Some(folder))?);
+        let ask = Ask { max_bytes: u64::MAX >> 1, consumers: Default::default(), looks: true };
+        blocking(move || Ok(Progress::default().next(&files, Some(book), ask)?.map(|portion| portion.rows)))
+            .await
+    }
+
     fn lag(&self) -> Option<Lag> {
         lock(&self.outlook).lag.map(Lag::Bytes)
     }

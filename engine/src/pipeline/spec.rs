@@ -78,6 +78,7 @@ pub struct Pipeline {
     pub(crate) spec: Spec,
     pub(crate) document: Document,
     pub(crate) mistakes: Vec<Diagnostic>,
+    pub(crate) invocation: crate::run::Invocation,
     /// Whether it is planned to run until it is stopped.
     pub following: bool,
 }
@@ -103,10 +104,11 @@ impl Pipeline {
             let help = "set `name` to at most 64 letters, digits, `_` and `-`";
             mistakes.push(document.place(&document.root, problem.help(help)));
         }
-        Ok(Self { name, spec, document, mistakes, following: false })
+        let invocation = crate::run::Invocation::new(path, set);
+        Ok(Self { name, spec, document, mistakes, invocation, following: false })
     }
 
-    /// Leaves out the sinks, and the steps that the file lists after `step`.
+    /// Leaves out the sinks, and the steps that the file lists after `step`, or all if it lists no such step.
     pub fn up_to(mut self, step: &str) -> Self {
         self.document.root = self.document.root.without(&["sinks"]);
         if let Value::Map(sections) = &mut self.document.root.value

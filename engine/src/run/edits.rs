@@ -137,6 +137,7 @@ impl Run {
 
     /// Forgets all state, unless some of it could not be had again. Nothing is erased before the next commit.
     pub(super) async fn start_over(&mut self) -> Result<()> {
+        self.owner.check_unprotected(&self.graph.name)?;
         for table in self.layout.0.keys() {
             if let Some(reason) = self.sent_for_good(table)? {
                 return Err(Error::Refused(format!("--fresh is refused: {reason}")));

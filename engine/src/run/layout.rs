@@ -154,8 +154,9 @@ impl Layout {
             let grows = matches!(graph.tables[*name].edge(), Edge::Append | Edge::Update);
             self.0[*name].kept && (grows || name.ends_with(crate::clock::SUFFIX))
         };
-        let reached = self.downstream(source, |name| absorbs(graph, name));
-        reached.into_iter().filter(appends).filter(|name| !absorbs(graph, name)).collect()
+        let is_safe =
+            |name: &str| absorbs(graph, name) || graph.tables[name].output().is_some_and(|own| own.recounts);
+        self.downstream(source, is_safe).into_iter().filter(appends).filter(|name| !is_safe(name)).collect()
     }
 
     pub fn consumers(&self, graph: &Graph, source: &str) -> Consumers {

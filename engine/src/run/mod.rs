@@ -8,6 +8,7 @@ mod publish;
 mod replay;
 mod stage;
 mod status;
+mod unread;
 mod upkeep;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -19,7 +20,10 @@ use self::layout::Layout;
 use self::publish::Publishers;
 use self::status::Board;
 pub use self::status::{SinkStatus, SourceStatus, Status};
+pub(crate) use self::unread::Invocation;
+pub use self::unread::{Unread, unread};
 use self::upkeep::Upkeep;
+pub(crate) use self::upkeep::trimmed_mark;
 use crate::pipeline::{Destination, Graph, Pipeline};
 use crate::store::{Count, Manifest, NamedTable, Owner, Snapshot, Store};
 use crate::{Backlog, Engine, Error, Opening, Principal, Problem, Request, Result, Source, Tally, Totals};
@@ -57,6 +61,7 @@ pub struct Run {
     written: HashMap<String, u64>,
     /// In a test, the only sources that give rows.
     only_sources: Option<Vec<String>>,
+    invocation: Invocation,
 }
 
 pub struct Summary {
@@ -105,6 +110,7 @@ impl Run {
             layout = Layout::new(&graph)?;
         }
         let mut run = Self { mode, settled, ..Self::new(owner, graph, layout, state) };
+        run.invocation = pipeline.invocation.clone();
         run.owner.check_names(&pipeline.name, run.named_tables().into_keys())?;
         if mode != Mode::Fresh {
             run.check_edits()?;
@@ -140,6 +146,7 @@ impl Run {
             epochs: 0,
             written: HashMap::new(),
             only_sources: None,
+            invocation: Invocation::default(),
         }
     }
 
@@ -207,6 +214,7 @@ impl Run {
                 .await?;
         }
         self.sources().for_each(|(_, source)| source.ready());
+        self.note_invocation(false);
         self.publishers = Publishers::start(self)?;
         Ok(scratch)
     }
@@ -223,6 +231,7 @@ impl Run {
         }
         self.board.save(true);
         outcome?;
+        self.note_invocation(self.mode != Mode::Replay);
         self.upkeep.wait().await;
         self.owner.clean(&self.state, None)?;
         let sinks = self.graph.sinks.iter().filter_map(|sink| {

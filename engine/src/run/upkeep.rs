@@ -21,7 +21,7 @@ pub(super) struct Upkeep {
 }
 
 /// Marks a table whose oldest rows were dropped, so that nothing later takes it for whole.
-pub(super) fn trimmed_mark(table: &str) -> String {
+pub(crate) fn trimmed_mark(table: &str) -> String {
     format!("trimmed {table}")
 }
 

@@ -24,7 +24,7 @@ pub(crate) struct Folder {
 /// The right to commit to a pipeline's folder, held by one process at a time.
 pub(crate) struct Owner {
     pub folder: Folder,
-    store: Store,
+    pub(super) store: Store,
     _lock: File,
 }
 
@@ -82,6 +82,10 @@ impl Folder {
 
     pub fn status(&self) -> PathBuf {
         self.path.join("status.json")
+    }
+
+    pub fn source(&self, name: &str) -> PathBuf {
+        self.path.join("sources").join(name)
     }
 
     pub fn is_running(&self) -> bool {
@@ -179,7 +183,7 @@ impl Owner {
     }
 
     pub fn source_folder(&self, source: &str) -> Result<PathBuf> {
-        let path = self.folder.path.join("sources").join(source);
+        let path = self.folder.source(source);
         if !path.exists() {
             create_private(&path)?;
             path.ancestors().skip(1).take(5).try_for_each(sync_folder)?;

@@ -57,6 +57,15 @@ impl Snapshot {
         Ok(self.tables()?.into_iter().find(|(known, _)| known == name).map(|(_, table)| table))
     }
 
+    pub fn stored(&self, name: &str) -> Option<super::StoredTable<'_>> {
+        self.pipelines.iter().find_map(|(folder, manifest)| super::StoredTable::find(folder, manifest, name))
+    }
+
+    /// The same commits, whose files stay in place only as long as this snapshot does.
+    pub fn borrowed(&self) -> Self {
+        Self { pipelines: self.pipelines.clone(), pins: Mutex::default() }
+    }
+
     /// The table as it stands whenever it is scanned, rather than as it stood in this snapshot.
     pub(crate) fn live(&self, name: &str) -> Option<Arc<dyn TableProvider>> {
         let schema = self.table(name).ok()??.schema();

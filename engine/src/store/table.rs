@@ -97,6 +97,9 @@ impl ParquetTable {
                 column.min_value = Precision::Exact(min.cast_to(field.data_type())?);
                 column.max_value = Precision::Exact(max.cast_to(field.data_type())?);
             }
+            if file.times.contains_key(field.name()) && !file.untimed.contains(field.name()) {
+                column.null_count = Precision::Exact(0);
+            }
         }
         Ok(statistics)
     }

@@ -22,7 +22,7 @@ mod typos;
 
 pub use book::{PriceBook, Route};
 pub use call::Call;
-pub use config::PricesConfig;
+pub use config::{Percent, PricesConfig};
 pub use import::import;
 pub use pricer::{INPUTS, Priced, Pricer};
 pub use rates::Unit;

@@ -1,0 +1,82 @@
+//! What holds an invoice back.
+
+use super::{SETTINGS, shop};
+
+#[test]
+fn a_blocked_account_waits_and_the_rest_do_not() {
+    let sandbox = shop(SETTINGS);
+    sandbox.log(1, "acme", "01-05", "new", 1);
+    sandbox.log(2, "globex", "01-05", "m", 1);
+    sandbox.log(3, "globex", "02-05", "new", 1);
+    sandbox.run().exits(3);
+    sandbox.bill("close 2026-01").exits(3).says("unpriced: 1 call without a cost in 2026-01; blocks acme");
+    assert_eq!(sandbox.totals(), ["INV-000001,globex,2026-01,22"]);
+
+    sandbox.bill("waive 2026-01 unpriced --reason pending").exits(0);
+    sandbox.bill("preview 2026-01").exits(0);
+    sandbox.log(4, "acme", "01-06", "new", 2);
+    sandbox.run().exits(3);
+    sandbox.bill("close 2026-01").exits(3).says("2 calls without a cost");
+    sandbox.bill("waive 2026-01 unpriced --reason pending").exits(0);
+    sandbox.bill("close 2026-01").exits(0);
+    assert_eq!(
+        sandbox.sql("SELECT account, period, rows FROM bill_waivers ORDER BY 3"),
+        ["acme,2026-01,1", "acme,2026-01,2"]
+    );
+
+    sandbox.edit("weir.yaml", "models: [", "models: [{model: new, input: 0, output: 1000000}, ");
+    sandbox.run().exits(0);
+    sandbox.bill("close 2026-02").exits(0);
+    assert_eq!(
+        sandbox.totals()[1..],
+        ["INV-000002,acme,2026-01,20", "INV-000003,acme,2026-02,26", "INV-000004,globex,2026-02,22"]
+    );
+}
+
+#[test]
+fn each_cause_blocks_the_accounts_that_it_may_touch_until_it_is_waived() {
+    let initech = "  - {account: initech, plan: pro, start: 2026-01-10}\n";
+    let sandbox = shop(&(SETTINGS.replace("cost_plus: 2", "cost_plus: 2, match: {model: m}") + initech));
+    sandbox.log(1, "acme", "", "m", 1);
+    sandbox.log(2, "acme", "01-05", "m", 1);
+    sandbox.log(2, "globex", "01-05", "m", 1);
+    sandbox.log(3, "", "01-05", "m", 1);
+    sandbox.log(4, "initech", "01-09", "m", 1);
+    sandbox.log(5, "stranger", "01-09", "m", 1);
+    sandbox.log(6, "globex", "01-09", "gpt-5", 1);
+    sandbox.log(7, "", "02-01", "m", 1);
+    sandbox.append("calls.csv", "x,acme,2026-01-01,m,many,few\n");
+    sandbox.run().exits(3);
+    sandbox.log(8, "globex", "01-31", "m", 1);
+    sandbox.log(9, "acme", "02-01", "m", 1);
+    let expected = [
+        "untimed: 1 row without a time; blocks acme",
+        "conflicting: 1 call reported under two accounts in 2026-01; blocks acme, globex",
+        "unassigned: 1 row without an account in 2026-01; blocks acme, globex, initech",
+        "unsubscribed: 1 row outside any subscription in 2026-01; blocks initech, stranger",
+        "unmatched: 1 row that no charge matches in 2026-01; blocks globex",
+        "rejects: 1 record rejected; blocks acme, globex, initech",
+        "unread: the source `calls` of `billing` has new input; blocks globex",
+    ];
+    let report = sandbox.bill("close 2026-01").exits(3).says("0 invoices issued").err;
+    assert_eq!(
+        Vec::from_iter(report.lines().filter(|line| line.contains("; blocks")).map(str::trim)),
+        expected
+    );
+    for blocker in expected {
+        let cause = blocker.split(':').next().unwrap();
+        sandbox.bill(&format!("waive 2026-01 {cause} --reason known")).exits(0).says("recorded");
+    }
+    sandbox.bill("close 2026-01").exits(0).says("3 invoices issued");
+}
+
+#[test]
+fn neither_a_running_month_nor_an_absurd_amount_can_be_closed() {
+    let sandbox = shop(&SETTINGS.replace("cost_plus: 2", "cost_plus: 1e15"));
+    sandbox.log(1, "acme", "01-05", "m", 1000);
+    sandbox.run().exits(0);
+    sandbox.bill("close 2026-01").exits(3).says("1 invoice issued").says("invalid: a quantity or an amount");
+    sandbox.bill("close 2999-01 --account globex").exits(3).says("2999-01 has not ended");
+    sandbox.bill("waive 2999-01 open --reason hurry").exits(2);
+    sandbox.bill("preview 2999-01 --account globex").exits(0).says("1 invoice drafted");
+}
