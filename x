@@ -46,8 +46,8 @@ lint() {
     fi
     "$python/bin/pip" install --quiet --disable-pip-version-check -r benches/requirements.txt
     cd benches
-    "$python/bin/ruff" check
-    "$python/bin/ruff" format --check
+    "$python/bin/ruff" check --config pyproject.toml . ../cli/tests
+    "$python/bin/ruff" format --check --config pyproject.toml . ../cli/tests
     "$python/bin/mypy"
 }
 

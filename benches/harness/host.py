@@ -1,4 +1,4 @@
-"""This machine, and Weir's binary on it."""
+"""This machine, Weir's binary on it, and tables of results."""
 
 import json
 import os
@@ -28,3 +28,8 @@ def processor() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
     return named[1] if named else platform.processor()
+
+
+def show(title: str, *rows: list[str]) -> None:
+    lines = [rows[0], ["---", *["--:"] * (len(rows[0]) - 1)], *rows[1:]]
+    print(f"\n### {title}\n", *(f"| {' | '.join(line)} |" for line in lines), sep="\n", flush=True)

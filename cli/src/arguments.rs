@@ -22,7 +22,7 @@ pub struct Arguments {
     pub command: Command,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Common options")]
 pub struct Common {
     /// The folder of stored tables and state
@@ -34,7 +34,7 @@ pub struct Common {
     /// How much to hold in memory before spilling to disk [default: 2GiB]
     #[arg(long, global = true, env = "WEIR_MEMORY", value_name = "SIZE")]
     memory: Option<Size>,
-    /// What to log: off, error, warn, info or debug [default: info with --follow, or else error]
+    /// What to log: off, error, warn, info or debug [default: info with --follow or serve, or else error]
     #[arg(long, global = true, env = "WEIR_LOG", value_name = "LEVEL")]
     pub log: Option<tracing::level_filters::LevelFilter>,
 }
@@ -83,11 +83,12 @@ pub enum Command {
         pipeline: Option<String>,
     },
     /// Query stored tables and files; without a query, read standard input or open a shell
-    Sql {
-        query: Option<String>,
-        #[command(flatten)]
-        rows: Rows,
-    },
+    Sql(crate::commands::sql::Sql),
+    /// Follow pipelines, and serve the stored tables over Flight SQL and HTTP
+    Serve(crate::commands::serve::Serve),
+    /// Create, list and revoke the server's tokens
+    #[command(subcommand)]
+    Token(crate::commands::token::TokenCommand),
     /// Turn usage into invoices
     #[command(subcommand)]
     Bill(crate::commands::bill::Bill),
@@ -181,7 +182,7 @@ pub enum Schema {
     Tables,
 }
 
-fn assignment(text: &str) -> Result<(String, String), String> {
+pub fn assignment(text: &str) -> Result<(String, String), String> {
     let (name, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
     Ok((name.to_owned(), value.to_owned()))
 }

@@ -4,6 +4,7 @@ mod arguments;
 mod commands;
 mod printing;
 mod progress;
+mod shell;
 
 use std::process::ExitCode;
 
@@ -67,7 +68,9 @@ async fn run(Arguments { common, command }: Arguments) -> Result<Exit> {
         }
         Command::Status { pipeline } => commands::status::status(&common, pipeline.as_deref()).await,
         Command::Usage(usage) => commands::usage::usage(&common, usage).await,
-        Command::Sql { query, rows } => commands::sql::sql(&common, query, &rows).await,
+        Command::Sql(sql) => commands::sql::sql(&common, sql).await,
+        Command::Serve(serve) => commands::serve::serve(&common, serve).await,
+        Command::Token(token) => commands::token::token(&common, token),
         Command::Bill(bill) => commands::bill::bill(&common, bill).await,
         Command::Prices(prices) => commands::prices::prices(&common, prices),
         Command::Schema { of } => commands::schema::schema(of),

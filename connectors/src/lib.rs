@@ -7,6 +7,7 @@ mod http;
 mod http_sink;
 mod json;
 mod kafka;
+pub mod listen;
 pub mod messages;
 mod otlp;
 mod push;
@@ -21,6 +22,7 @@ pub fn register(registry: &mut Registry) {
     registry.source::<file::FileSource>();
     registry.source::<http::HttpSource>();
     registry.source::<otlp::OtlpSource>();
+    registry.source::<push::FlightSource>();
     registry.sink::<FileSink>();
     registry.sink::<http_sink::HttpSink>();
     registry.connection::<http_sink::HttpConnection>();
@@ -35,4 +37,9 @@ pub fn register(registry: &mut Registry) {
 /// Runs file or network calls off the async threads.
 async fn blocking<T: Send + 'static>(job: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(job).await.map_err(|error| Error::Internal(error.to_string()))?
+}
+
+fn tls_provider() -> rustls::crypto::CryptoProvider {
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is the provider that is built")]
+    rustls::crypto::ring::default_provider()
 }

@@ -4,6 +4,7 @@ pub mod config;
 mod connection;
 mod error;
 pub mod events;
+pub mod grants;
 pub mod groups;
 pub mod money;
 pub mod operator;
@@ -24,8 +25,9 @@ mod tally;
 
 pub use connection::{Connection, Secret};
 pub use error::{Diagnostic, Error, Problem, Result};
+pub use grants::Principal;
 pub use registry::Registry;
-pub use session::{Engine, Principal};
+pub use session::Engine;
 pub use sink::{Delivery, Outflow, Sink, SinkConfig, Takes, Updates};
 pub use source::{
     Backlog, Consumers, Lag, Opening, Portion, Position, Replay, Request, Source, SourceConfig,

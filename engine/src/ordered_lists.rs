@@ -7,17 +7,18 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::Result;
+use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::functions_aggregate::array_agg::array_agg_udaf;
 use datafusion::functions_aggregate::string_agg::string_agg_udaf;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, GroupsAccumulator, Signature};
-use datafusion::prelude::SessionContext;
 
-pub fn register(session: &SessionContext) {
+pub fn register(state: &mut SessionState) -> Result<()> {
     for function in [array_agg_udaf(), string_agg_udaf()] {
-        session.register_udaf(AggregateUDF::new_from_impl(SelfSorting(function)));
+        state.register_udaf(Arc::new(AggregateUDF::new_from_impl(SelfSorting(function))))?;
     }
+    Ok(())
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]

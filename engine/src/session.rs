@@ -1,19 +1,21 @@
 //! The engine's shared parts, and the one function that builds SQL sessions.
 
-use std::collections::BTreeSet;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use datafusion::execution::SessionStateBuilder;
+use datafusion::catalog::{
+    CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList,
+    MemorySchemaProvider, SchemaProvider,
+};
 use datafusion::execution::memory_pool::GreedyMemoryPool;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion::sql::TableReference;
 use serde::de::DeserializeOwned;
 
 use crate::config::{Document, Node, Size};
-use crate::store::Snapshot;
-use crate::{Connection, Diagnostic, Error, Problem, Registry, Result, Tally};
+use crate::store::{ShownTable, Snapshot};
+use crate::{Connection, Diagnostic, Error, Principal, Problem, Registry, Result, Tally};
 
 const DEFAULT_MEMORY: Size = Size(2 << 30);
 const LEAST_MEMORY: Size = Size(16 << 20);
@@ -33,21 +35,8 @@ pub struct Engine {
     settings: Arc<Document>,
     runtime: Arc<RuntimeEnv>,
     memory: usize,
-}
-
-/// Who a session is for.
-#[derive(Debug, Clone, Default)]
-pub struct Principal {
-    /// `None` grants every table.
-    pub tables: Option<BTreeSet<String>>,
-    pub may_name_files: bool,
-}
-
-impl Principal {
-    /// The user who started the process.
-    pub fn local() -> Self {
-        Self { tables: None, may_name_files: true }
-    }
+    /// What every session starts as a copy of, since building the functions takes longer than many a query.
+    blank: Arc<OnceLock<SessionState>>,
 }
 
 impl Engine {
@@ -62,6 +51,15 @@ impl Engine {
         check_settings(&registry, &settings)?;
         let configured = settings.root.get("memory").map(|node| settings.parse_node(node)).transpose()?;
         let Size(memory) = memory.or(configured.map(|Memory(size)| size)).unwrap_or(DEFAULT_MEMORY);
+        Self::assemble(Arc::new(registry), Arc::new(settings), memory)
+    }
+
+    /// The same engine with a memory pool of its own.
+    pub fn with_memory(&self, Size(memory): Size) -> Result<Self> {
+        Self::assemble(Arc::clone(&self.registry), Arc::clone(&self.settings), memory)
+    }
+
+    fn assemble(registry: Arc<Registry>, settings: Arc<Document>, memory: u64) -> Result<Self> {
         if memory < LEAST_MEMORY.0 {
             return Err(Problem::new("the memory limit must be at least 16MiB").into());
         }
@@ -70,7 +68,7 @@ impl Engine {
             .with_memory_pool(Arc::new(GreedyMemoryPool::new(memory)))
             .with_max_temp_directory_size(u64::MAX)
             .build_arc()?;
-        Ok(Self { registry: Arc::new(registry), settings: Arc::new(settings), runtime, memory })
+        Ok(Self { registry, settings, runtime, memory, blank: Arc::default() })
     }
 
     pub fn registry(&self) -> &Registry {
@@ -111,39 +109,49 @@ impl Engine {
 
     /// Registers only what `principal` is granted. The snapshot's files outlive the session.
     pub fn session(&self, principal: &Principal, snapshot: Snapshot) -> Result<SessionContext> {
-        let snapshot = Arc::new(snapshot);
-        let mut state = SessionStateBuilder::new()
-            .with_config(
-                self.config().with_extension(Arc::clone(&snapshot)).with_extension(Arc::new(self.clone())),
-            )
-            .with_runtime_env(Arc::clone(&self.runtime))
-            .with_default_features()
-            .build();
-        datafusion_functions_json::register_all(&mut state)?;
-        let session = SessionContext::new_with_state(state);
-        crate::ordered_lists::register(&session);
-        for function in &self.registry.functions {
-            session.register_udf(function.as_ref().clone());
-        }
-        for (name, make) in self.registry.file_functions.iter().filter(|_| principal.may_name_files) {
-            session.register_udtf(name, make(self));
-        }
+        let tables = MemorySchemaProvider::new();
         let views = self.registry.views.iter();
         let views = views.filter(|(name, key, _)| {
             self.settings.root.get(key).is_some() && snapshot.stored(name).is_none()
         });
-        let views = views.map(|(name, _, rows)| ((*name).to_owned(), Arc::clone(rows)));
-        for (name, table) in snapshot.tables()?.into_iter().chain(views) {
-            if principal.tables.as_ref().is_none_or(|granted| granted.contains(&name)) {
-                session.register_table(TableReference::bare(name), table)?;
-            }
+        let views = views.map(|(name, _, rows)| ShownTable::undisclosed(name, Arc::clone(rows)));
+        for table in snapshot.tables().chain(views) {
+            principal.view(&table).map(|view| tables.register_table(table.name, view)).transpose()?;
         }
-        Ok(session)
+        let mut state = self.blank()?.clone();
+        let names = &state.config_options().catalog;
+        let (catalog, catalogs) = (MemoryCatalogProvider::new(), MemoryCatalogProviderList::new());
+        catalog.register_schema(&names.default_schema, Arc::new(tables))?;
+        catalogs.register_catalog(names.default_catalog.clone(), Arc::new(catalog));
+        state.register_catalog_list(Arc::new(catalogs));
+        state.config_mut().set_extension(Arc::new(snapshot));
+        state.config_mut().set_extension(Arc::new(self.clone()));
+        state.config_mut().set_extension(Arc::<Tally>::default());
+        for (name, make) in self.registry.file_functions.iter().filter(|_| principal.may_name_files) {
+            state.register_udtf(name, make(self));
+        }
+        Ok(SessionContext::new_with_state(state))
+    }
+
+    fn blank(&self) -> Result<&SessionState> {
+        if let Some(blank) = self.blank.get() {
+            return Ok(blank);
+        }
+        let mut state = SessionStateBuilder::new()
+            .with_config(self.config())
+            .with_runtime_env(Arc::clone(&self.runtime))
+            .with_default_features()
+            .build();
+        datafusion_functions_json::register_all(&mut state)?;
+        crate::ordered_lists::register(&mut state)?;
+        for function in &self.registry.functions {
+            state.register_udf(Arc::clone(function))?;
+        }
+        Ok(self.blank.get_or_init(|| state))
     }
 
     fn config(&self) -> SessionConfig {
-        let mut config =
-            SessionConfig::new().with_information_schema(true).with_extension(Arc::<Tally>::default());
+        let mut config = SessionConfig::new().with_information_schema(true);
         let threads = config.target_partitions();
         let options = config.options_mut();
         // Otherwise `cost * 1.2` is a float.

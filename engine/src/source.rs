@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::TableProvider;
@@ -10,7 +11,7 @@ use datafusion::prelude::SessionContext;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
-use crate::Result;
+use crate::{Error, Result};
 
 /// What a source has consumed, in its own terms. It is committed with each epoch.
 pub type Position = serde_json::Value;
@@ -71,6 +72,16 @@ pub trait Source: Send + Sync {
         _folder: &Path,
     ) -> Result<Option<Arc<dyn TableProvider>>> {
         Ok(None)
+    }
+
+    /// Whether it has [`Self::ingest`].
+    fn takes_rows(&self) -> bool {
+        false
+    }
+
+    /// Stores rows from a client of `weir serve`, durably. With `account` they can only be that account's.
+    async fn ingest(&self, _rows: RecordBatch, _account: Option<String>) -> Result<()> {
+        Err(Error::Internal("this source takes no rows".into()))
     }
 
     /// How much input was waiting after the latest [`Self::next`].

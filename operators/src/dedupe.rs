@@ -57,7 +57,7 @@ impl Step for Dedupe {
 
     async fn plan(&self, planner: &mut Planner<'_>) -> weir_engine::Result<()> {
         let input = planner.read(&self.input, View::New)?;
-        let schema = input.schema();
+        let (schema, unchanged) = (input.schema(), scan(&input)?);
         self.check(planner.edge(&self.input)?, &schema)?;
         let time = |_| time_column(&self.input, scan(&input)?.schema(), self.column.as_deref(), "column");
         let time = self.within.map(time).transpose()?;
@@ -90,7 +90,9 @@ impl Step for Dedupe {
         let firsts = firsts.join_on(rows.clone().build()?, JoinType::RightSemi, [is_first])?;
         let keyless = conform(rows.filter(ident(KEY).is_null())?, &schema)?;
         let plan = conform(firsts, &schema)?.union(keyless.build()?)?.build()?;
-        planner.add(Output::new(Edge::Append, plan)).map(drop)
+        planner.add(Output::new(Edge::Append, plan))?;
+        planner.derives("", unchanged.plan());
+        Ok(())
     }
 }
 

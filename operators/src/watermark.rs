@@ -302,9 +302,11 @@ impl Late {
     pub fn add(self, planner: &mut Planner<'_>, suffix: &'static str) -> weir_engine::Result<()> {
         let rows = scan(&self.input)?.project(late_columns(&self.input.schema()).into_iter().map(ident))?;
         let schema = schema_with(rows.schema().as_arrow(), []);
-        let table = output(Edge::Append, schema, vec![rows, scan(&self.clock)?], self)?;
+        let table = output(Edge::Append, schema, vec![rows.clone(), scan(&self.clock)?], self)?;
         let findings = vec![Finding { label: Finding::LATE, rows: lit(true), incomplete: false }];
-        planner.add(Output { suffix, findings, ..table }).map(drop)
+        planner.add(Output { suffix, findings, ..table })?;
+        planner.derives(suffix, rows.plan());
+        Ok(())
     }
 }
 

@@ -1,9 +1,14 @@
 //! Assembles Weir's components, and the jobs that are built from shipped pipelines.
 
+pub mod access;
 pub mod agent_logs;
 pub mod billing;
+pub mod client;
+mod flight;
+mod http;
 pub mod query;
 pub mod report;
+pub mod serve;
 pub mod shipped;
 mod usage_function;
 

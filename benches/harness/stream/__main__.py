@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from harness.host import REPOSITORY, build_weir, machine
+from harness.host import REPOSITORY, build_weir, machine, show
 from harness.stream import contenders, kafka, load
 from harness.stream.contenders import Contender
 from harness.stream.measures import Bench, Throughput
@@ -40,11 +40,6 @@ def parse_arguments() -> argparse.Namespace:
     if min(*numbers, 1 if arguments.rate is None else arguments.rate) <= 0:
         parser.error("every number must be positive")
     return arguments
-
-
-def show(title: str, *rows: list[str]) -> None:
-    lines = [rows[0], ["---", *["--:"] * (len(rows[0]) - 1)], *rows[1:]]
-    print(f"\n### {title}\n", *(f"| {' | '.join(line)} |" for line in lines), sep="\n", flush=True)
 
 
 def rate_of(samples: list[Throughput]) -> float:

@@ -4,6 +4,8 @@ pub mod bill;
 pub mod pipeline;
 pub mod prices;
 pub mod schema;
+pub mod serve;
 pub mod sql;
 pub mod status;
+pub mod token;
 pub mod usage;

@@ -64,7 +64,7 @@ pub async fn run(common: &Common, file: &PipelineFile, mode: Mode, follow: bool)
     let run = Run::start(&common.engine(Some(&file.path))?, &common.store(), &pipeline, mode).await?;
     if let Some(stop) = stop {
         // A clean stop is a success to a supervisor, whatever was rejected on the way.
-        summarise(&run.follow(stop).await?, started);
+        summarise(&run.follow(stop, drop).await?, started);
         return Ok(Exit::Done);
     }
     let tally = run.tally();
@@ -78,7 +78,7 @@ pub async fn run(common: &Common, file: &PipelineFile, mode: Mode, follow: bool)
 }
 
 /// Libraries' logs are left out: they may quote what they were given.
-fn start_logging(level: LevelFilter) {
+pub fn start_logging(level: LevelFilter) {
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     tracing_subscriber::registry()
         .with(lines.log_internal_errors(false))

@@ -16,6 +16,7 @@ mod properties;
 mod push;
 mod reference;
 mod runs;
+mod serve;
 mod soak;
 mod state;
 mod steps;

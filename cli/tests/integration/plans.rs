@@ -57,7 +57,7 @@ async fn a_session_holds_only_what_its_principal_is_granted() {
         sandbox.append("logs/a.jsonl", &call(1, "acme", output));
         sandbox.run().exits(0);
     }
-    let principal = Principal { tables: Some(["usage".to_owned()].into()), may_name_files: false };
+    let principal = Principal { tables: Some(["usage".to_owned()].into()), ..Principal::default() };
     let session =
         engine().session(&principal, Store::new(sandbox.path(".weir")).snapshot().unwrap()).unwrap();
     assert!(round_trip(&session, "SELECT output_tokens FROM usage").await.contains("StandingExec"));

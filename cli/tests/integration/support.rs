@@ -176,7 +176,6 @@ impl Drop for Following {
 }
 
 /// Python, with the packages of `cli/tests/requirements.txt`.
-#[allow(dead_code)]
 pub fn python() -> Command {
     static INSTALL: std::sync::Once = std::sync::Once::new();
     let script = || Command::new(repository().join("scripts/python"));

@@ -37,7 +37,7 @@ use weir_engine::events::EventTable;
 
 use self::batch::Batch;
 pub use self::names::id_scope;
-pub use self::own_rows::{LEDGER, NOT_ONE_CALL};
+pub use self::own_rows::{LEDGER, NOT_ONE_CALL, implied_members};
 use self::record::{Record, mark};
 use self::rows::{Rows, Settings};
 use self::stream::{Event, Stream};

@@ -34,20 +34,41 @@ impl<'a> Row<'a> {
     }
 }
 
+/// The keys that make a record a row of `table`.
+fn row_keys(table: EventTable) -> &'static [&'static str] {
+    match table {
+        EventTable::ModelCalls => &["model", "input_tokens", "output_tokens", "cache_write_1h_tokens"],
+        EventTable::UsageEvents => &["event_id", "event_source", "meter", "quantity"],
+        EventTable::ToolOutputs => &["tool_call_id", "tool", "output", "dialect"],
+        EventTable::Spans | EventTable::Logs | EventTable::Metrics => &[],
+    }
+}
+
+/// JSON members, each with its comma, that make an object a row of `table` and say nothing more.
+pub fn implied_members(table: EventTable, is_given: impl Fn(&str) -> bool) -> String {
+    let blank = |key: &str| match key {
+        // A record is first told by these, and there a null counts as absent.
+        "cache_write_1h_tokens" => "0",
+        "dialect" => "\"\"",
+        _ => "null",
+    };
+    let missing = row_keys(table).iter().filter(|key| !is_given(key));
+    missing.map(|key| format!("\"{key}\":{},", blank(key))).collect()
+}
+
 /// `None` if the record only shares a key with such rows.
 pub fn decode(record: &Record, rows: &mut Rows) -> Option<Result<Outcome, Fault>> {
     let mut row = Row(Vec::new());
     record.whole.each_member(|key, value| row.0.push((key.written(), value)));
-    let (table, add): (_, Add) =
-        if row.has(&["model", "input_tokens", "output_tokens", "cache_write_1h_tokens"]) {
-            (EventTable::ModelCalls, call)
-        } else if row.has(&["event_id", "event_source", "meter", "quantity"]) {
-            (EventTable::UsageEvents, usage_event)
-        } else if row.has(&["tool_call_id", "tool", "output", "dialect"]) {
-            (EventTable::ToolOutputs, tool_output)
-        } else {
-            return None;
-        };
+    let (table, add): (_, Add) = if row.has(row_keys(EventTable::ModelCalls)) {
+        (EventTable::ModelCalls, call)
+    } else if row.has(row_keys(EventTable::UsageEvents)) {
+        (EventTable::UsageEvents, usage_event)
+    } else if row.has(row_keys(EventTable::ToolOutputs)) {
+        (EventTable::ToolOutputs, tool_output)
+    } else {
+        return None;
+    };
     if !rows.wants(table) {
         return Some(Ok(rows.outcome()));
     }

@@ -29,6 +29,7 @@ mod rotation;
 pub(crate) mod rows;
 mod scan;
 mod source;
+mod stamp;
 mod survey;
 #[cfg(test)]
 pub(crate) mod tests;

@@ -50,6 +50,16 @@ pub trait Origins: Send + Sync {
     /// Counted from the start of the stream.
     fn line(&self, spot: Spot) -> io::Result<u64>;
 
+    /// The account whose token sent the records, and which their rows are confined to.
+    fn account(&self, _extent: usize) -> Option<&str> {
+        None
+    }
+
+    /// Whether any has an [`Self::account`].
+    fn has_accounts(&self) -> bool {
+        false
+    }
+
     /// Whether [`Self::may_repeat`] can be true.
     fn has_edits(&self) -> bool {
         false
@@ -295,6 +305,10 @@ impl Rows {
             let record = self.records.kept.as_mut().map(|kept| Arc::new(kept.finish()) as ArrayRef);
             let path = self.shape.attribution.touches("path").then(|| self.origin_column("origin"));
             batch = self.attributor.apply(&batch, record, path.transpose()?, &mut faults)?;
+        }
+        if self.origins.has_accounts() {
+            let accounts: Vec<_> = self.spots.iter().map(|spot| self.origins.account(spot.extent)).collect();
+            batch = super::stamp::apply(&batch, self.shape.events, &accounts)?;
         }
         let kept = self.sift(&batch, faults)?;
         let batch = assemble(&self.schema, batch.num_rows(), |name| batch.column_by_name(name).cloned())?;

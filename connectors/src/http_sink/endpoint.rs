@@ -100,11 +100,7 @@ impl Endpoint {
             return Ok(client);
         }
         // It fails only if a provider is installed already.
-        #[allow(
-            deprecated,
-            reason = "ring lacks post-quantum key exchange, but is the provider that is built"
-        )]
-        rustls::crypto::ring::default_provider().install_default().ok();
+        crate::tls_provider().install_default().ok();
         let mut builder = Client::builder()
             .redirect(redirect::Policy::none())
             .timeout(self.timeout)

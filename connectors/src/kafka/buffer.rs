@@ -47,7 +47,7 @@ impl Lane {
 
     fn empty_chunk(&self) -> Chunk {
         let (origin, stream) = (self.partition.origin(), self.partition.stream);
-        Chunk { origin, stream, bytes: Vec::new(), messages: Vec::new() }
+        Chunk { origin, stream, ..Chunk::default() }
     }
 }
 

@@ -8,7 +8,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::logical_expr::{Expr, TableType};
@@ -37,6 +37,8 @@ pub struct Chunk {
     /// The `origin` and `path` columns.
     pub origin: String,
     pub stream: i64,
+    /// Whose token sent them, if it was an account's.
+    pub account: Option<String>,
     #[serde(with = "as_base64")]
     pub bytes: Vec<u8>,
     /// Each one's position, which is also its `line`, and its end in `bytes`.
@@ -105,6 +107,14 @@ impl Format {
 
     pub fn fingerprint(&self) -> String {
         self.fingerprint.clone()
+    }
+
+    /// What an object of `columns` lacks to be known as a row of the event table, if it is meant as one.
+    pub fn implied_members(&self, columns: &Schema) -> String {
+        let is_own = |name: &str| name != "response" && self.schema.column_with_name(name).is_some();
+        let table = self.shape.events.filter(|_| columns.fields().iter().all(|field| is_own(field.name())));
+        let is_given = |name: &str| columns.column_with_name(name).is_some();
+        table.map(|table| crate::dialects::implied_members(table, is_given)).unwrap_or_default()
     }
 
     /// Its scan reports counts and rejects. The unit of progress is a byte of a chunk.

@@ -79,6 +79,14 @@ impl Origins for MessageScan {
         self.chunks[extent].stream
     }
 
+    fn account(&self, extent: usize) -> Option<&str> {
+        self.chunks[extent].account.as_deref()
+    }
+
+    fn has_accounts(&self) -> bool {
+        self.chunks.iter().any(|chunk| chunk.account.is_some())
+    }
+
     fn line(&self, spot: Spot) -> io::Result<u64> {
         Ok(spot.line)
     }

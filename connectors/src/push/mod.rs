@@ -1,13 +1,12 @@
 //! What the `http` and `otlp` sources share: a listener, a token, limits and the durable log.
 
 mod body;
-mod connections;
+mod ingest;
 mod server;
 mod source;
 mod table;
 
-use std::net::{Ipv4Addr, SocketAddr};
-use std::str::FromStr;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time;
 
@@ -15,36 +14,17 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
 use weir_engine::config::{Duration, OneOrMany, Size};
 use weir_engine::push_log::Batch;
-use weir_engine::{Error, Problem, Result, Secret, config_from_text};
+use weir_engine::{Error, Problem, Result, Secret};
 
 pub use self::body::Allowance;
+pub use self::ingest::FlightSource;
 pub use self::source::PushSource;
 use crate::dialects::MAX_RECORD_BYTES;
+pub use crate::listen::Address;
+use crate::listen::TlsFiles;
 
 /// How long a client that was turned away is asked to wait.
 pub const RETRY_SECONDS: u8 = 1;
-
-/// An address to listen on: `127.0.0.1:4380`, `[::]:4380`, or only a port, for loopback.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Address(SocketAddr);
-
-impl Address {
-    pub fn loopback(port: u16) -> Self {
-        Self((Ipv4Addr::LOCALHOST, port).into())
-    }
-}
-
-impl FromStr for Address {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let port = text.strip_prefix("localhost:").unwrap_or(text).parse().map(Self::loopback);
-        port.or_else(|_| text.parse().map(Self))
-            .map_err(|_| format!("`{text}` is neither a port nor an address such as 127.0.0.1:4380"))
-    }
-}
-
-config_from_text!(Address);
 
 /// Wraps a push source's config struct, adding the keys of the listener and the log, and those of
 /// `with_decoding!`.
@@ -56,6 +36,8 @@ macro_rules! with_listening {
                 $($fields)*
                 /// What clients must send as `Authorization: Bearer TOKEN`.
                 token: weir_engine::Secret,
+                /// Serves TLS, and nothing else, with these files. Sources on one address need the same.
+                tls: Option<$crate::listen::TlsFiles>,
                 /// The largest request, before and after decompression. The default is 16MiB, and the most 64MiB.
                 max_body: Option<weir_engine::config::Size>,
                 /// How long a client may take to send a request's head, and again its body. The default is 30s.
@@ -72,30 +54,46 @@ macro_rules! with_listening {
                 let default = || default_ports.iter().copied().map($crate::push::Address::loopback).collect();
                 let addresses = self.listen.clone().unwrap_or_else(|| weir_engine::config::OneOrMany(default()));
                 let Self { max_body, timeout, log_size, quarantine, .. } = *self;
-                $crate::push::Listening::new(addresses, &self.token, max_body, timeout, log_size, quarantine)
+                let logging = $crate::push::Logging::new(log_size, quarantine);
+                $crate::push::Listening::new(addresses, &self.token, self.tls.clone(), max_body, timeout, logging)
             }
         }
     };
 }
 pub(crate) use with_listening;
 
+#[derive(Clone, Copy)]
+pub struct Logging {
+    log_size: u64,
+    quarantine: time::Duration,
+}
+
+impl Logging {
+    pub fn new(log_size: Option<Size>, quarantine: Option<Duration>) -> Self {
+        Self {
+            log_size: log_size.map_or(1 << 30, |size| size.0),
+            quarantine: quarantine.map_or(time::Duration::from_hours(7 * 24), |quarantine| quarantine.0),
+        }
+    }
+}
+
 pub struct Listening {
     addresses: Vec<SocketAddr>,
     token: Secret,
     max_body: usize,
     timeout: time::Duration,
-    log_size: u64,
-    quarantine: time::Duration,
+    tls: Option<TlsFiles>,
+    logging: Logging,
 }
 
 impl Listening {
     pub fn new(
         addresses: OneOrMany<Address>,
         token: &Secret,
+        tls: Option<TlsFiles>,
         max_body: Option<Size>,
         timeout: Option<Duration>,
-        log_size: Option<Size>,
-        quarantine: Option<Duration>,
+        logging: Logging,
     ) -> Result<Self> {
         let mut addresses: Vec<SocketAddr> = addresses.0.into_iter().map(|address| address.0).collect();
         addresses.sort();
@@ -105,8 +103,8 @@ impl Listening {
             token: token.clone(),
             max_body: max_body.map_or(16 << 20, |size| size.0 as usize),
             timeout: timeout.map_or(time::Duration::from_secs(30), |timeout| timeout.0),
-            log_size: log_size.map_or(1 << 30, |size| size.0),
-            quarantine: quarantine.map_or(time::Duration::from_hours(7 * 24), |quarantine| quarantine.0),
+            tls,
+            logging,
         };
         let mistakes = [
             (listening.addresses.is_empty(), "listen", "no address is given"),

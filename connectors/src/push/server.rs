@@ -1,7 +1,7 @@
 //! One listening address, shared by the sources of a pipeline that name it.
 
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, LazyLock, Mutex, Weak};
 use std::time::Duration;
 
 use axum::Router;
@@ -13,17 +13,20 @@ use axum::response::Response;
 use secrecy::{ExposeSecret, SecretString};
 use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, oneshot};
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::timeout;
 use weir_engine::push_log::{Appended, PushLog};
-use weir_engine::{Error, Result, lock};
+use weir_engine::{Error, Problem, Result, lock};
 
-use super::connections::{Connections, Lease};
 use super::{Allowance, AnyProtocol, RETRY_SECONDS, Receipt, Refusal, body};
+use crate::listen::{Address, Connections, Lease, Tls, TlsFiles};
 
 /// How long a stop waits for requests in progress.
 const GRACE: Duration = Duration::from_secs(5);
+
+/// Half of the usual limit on open files, so that epochs can still open theirs.
+static SLOTS: LazyLock<Arc<Semaphore>> = LazyLock::new(|| Arc::new(Semaphore::new(512)));
 
 /// A source, as its server sees it.
 pub struct Inlet {
@@ -31,6 +34,7 @@ pub struct Inlet {
     pub token: SecretString,
     pub max_body: usize,
     pub timeout: Duration,
+    pub tls: Option<TlsFiles>,
     pub log: Arc<PushLog>,
 }
 
@@ -44,6 +48,7 @@ pub struct Server {
     pipeline: String,
     configured: SocketAddr,
     pub address: SocketAddr,
+    tls: Option<Tls>,
     phase: Mutex<Phase>,
 }
 
@@ -57,16 +62,20 @@ impl Server {
             if (server.pipeline.as_str(), server.configured) == (pipeline, address)
                 && let Phase::Bound(_, inlets) = &mut *lock(&server.phase)
             {
+                if inlets.iter().any(|other| other.tls != inlet.tls) {
+                    return Err(Problem::new(format!("the sources on {address} differ in `tls`")).into());
+                }
                 inlets.push(inlet);
                 return Ok(Arc::clone(&server));
             }
         }
-        let failed = |source| Error::Io { context: format!("listening on {address}"), source };
-        let listener = TcpListener::bind(address).await.map_err(failed)?;
+        let tls = inlet.tls.as_ref().map(TlsFiles::load).transpose()?;
+        let listener = Address(address).bind().await?;
         let server = Arc::new(Self {
             pipeline: pipeline.to_owned(),
             configured: address,
-            address: listener.local_addr().map_err(failed)?,
+            address: listener.local_addr().map_err(Error::at(address.to_string()))?,
+            tls,
             phase: Mutex::new(Phase::Bound(listener, vec![inlet])),
         });
         servers.push(Arc::downgrade(&server));
@@ -81,11 +90,10 @@ impl Server {
             Phase::Bound(listener, inlets) => {
                 let patience = inlets.iter().map(|inlet| inlet.timeout).max().unwrap_or_default();
                 let router = Router::new().fallback(handle).with_state(Arc::new(inlets));
-                let service = router.into_make_service_with_connect_info::<Lease>();
+                let connections = Connections::new(listener, patience, self.tls.clone(), Arc::clone(&SLOTS));
                 let (stop, stopped) = oneshot::channel();
-                let serving = axum::serve(Connections::new(listener, patience), service)
-                    .with_graceful_shutdown(async { stopped.await.unwrap_or_default() });
-                Phase::Serving(stop, tokio::spawn(serving.into_future()))
+                let serving = connections.serve(router, async { stopped.await.unwrap_or_default() });
+                Phase::Serving(stop, tokio::spawn(serving))
             }
             other => other,
         };

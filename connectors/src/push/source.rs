@@ -2,31 +2,36 @@
 
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, RwLock};
+use std::time::{Duration, Instant};
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::TableProvider;
 use secrecy::ExposeSecret;
-use weir_engine::push_log::{Cursor, PushLog, Quarantine, Records, write_durably};
+use weir_engine::grants::ACCOUNT;
+use weir_engine::push_log::{Appended, Batch, Cursor, PushLog, Quarantine, Records, write_durably};
 use weir_engine::{
     Backlog, Error, Lag, Opening, Portion, Position, Problem, Replay, Request, Result, Source, lock,
 };
 
 use super::server::{Inlet, Server};
 use super::table::Pushed;
-use super::{AnyProtocol, Listening};
+use super::{AnyProtocol, Listening, Logging, ingest};
 use crate::blocking;
-use crate::messages::{Chunk, Format};
+use crate::messages::Format;
 
 /// An epoch's records are held in memory.
 const MAX_PORTION_BYTES: u64 = 64 << 20;
+/// How long an ingest waits for room in a full log.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct PushSource {
     name: String,
     format: Format,
-    protocol: AnyProtocol,
-    listening: Listening,
+    logging: Logging,
+    listener: Option<(AnyProtocol, Listening)>,
     opened: Mutex<Option<Arc<Opened>>>,
     uncommitted: Mutex<Arc<Vec<Records>>>,
     unread: AtomicU64,
@@ -36,12 +41,36 @@ struct Opened {
     log: Arc<PushLog>,
     quarantine: Arc<Mutex<Quarantine>>,
     servers: Vec<Arc<Server>>,
+    /// Held while an ingest appends, since the pipeline may start again and open the log anew.
+    is_closed: RwLock<bool>,
+}
+
+impl Opened {
+    fn append(&self, batch: Batch) -> Result<()> {
+        let (batch, started) = (Arc::new(batch), Instant::now());
+        let refuse = |cause: &str| Err(Error::Unavailable(cause.into()));
+        loop {
+            let open = self.is_closed.read().ok().filter(|is_closed| !**is_closed);
+            match open.map(|_held| self.log.append(&batch)) {
+                Some(Appended::Stored | Appended::Repeated) => return Ok(()),
+                Some(Appended::Full) if started.elapsed() < PATIENCE => std::thread::sleep(PATIENCE / 600),
+                Some(Appended::Full) => return refuse("the log is full until the pipeline catches up"),
+                Some(Appended::Failed) => return refuse("the log cannot be written"),
+                None => return refuse("the pipeline has stopped"),
+            }
+        }
+    }
 }
 
 impl PushSource {
     pub fn new(name: &str, format: Format, protocol: AnyProtocol, listening: Listening) -> Self {
-        let (opened, uncommitted, unread) = Default::default();
-        Self { name: name.to_owned(), format, protocol, listening, opened, uncommitted, unread }
+        let source = Self::unlistening(name, format, listening.logging);
+        Self { listener: Some((protocol, listening)), ..source }
+    }
+
+    pub fn unlistening(name: &str, format: Format, logging: Logging) -> Self {
+        let (listener, opened, uncommitted, unread) = Default::default();
+        Self { name: name.to_owned(), format, logging, listener, opened, uncommitted, unread }
     }
 
     fn opened(&self) -> Result<Arc<Opened>> {
@@ -49,32 +78,26 @@ impl PushSource {
     }
 
     fn decode(&self, pieces: impl IntoIterator<Item = Records>) -> Arc<dyn TableProvider> {
-        let chunk = |Records { stream, bytes, ends }| Chunk {
-            origin: self.name.clone(),
-            stream,
-            bytes,
-            messages: ends,
-        };
-        self.format.table(pieces.into_iter().map(chunk).collect())
+        self.format.table(pieces.into_iter().flat_map(|piece| ingest::chunks(&self.name, piece)).collect())
     }
 
     async fn listen(&self, opening: &Opening<'_>, log: &Arc<PushLog>) -> Result<Vec<Arc<Server>>> {
-        let Listening { ref addresses, ref token, max_body, timeout, .. } = self.listening;
+        let Some((protocol, listening)) = &self.listener else { return Ok(Vec::new()) };
+        let Listening { ref addresses, ref token, ref tls, max_body, timeout, .. } = *listening;
         let token = token.reveal()?;
         let token = token.expose_secret().trim_ascii();
         if token.is_empty() {
             return Err(Problem::new(format!("the token of `{}` is blank", self.name)).into());
         }
-        let (protocol, log) = (Arc::clone(&self.protocol), Arc::clone(log));
-        let inlet = Arc::new(Inlet { protocol, token: token.into(), max_body, timeout, log });
+        let (protocol, log) = (Arc::clone(protocol), Arc::clone(log));
+        let inlet =
+            Arc::new(Inlet { protocol, token: token.into(), max_body, timeout, tls: tls.clone(), log });
         let pipeline = opening.owner.rsplit_once('.').map_or(opening.owner, |(pipeline, _)| pipeline);
         let (mut servers, mut lines) = (Vec::new(), String::new());
         for address in addresses {
             let server = Server::join(pipeline, *address, Arc::clone(&inlet)).await?;
             tracing::info!("`{}` listens on {}", self.name, server.address);
-            if !address.ip().is_loopback() {
-                tracing::warn!("{address} is served without TLS; put a proxy that adds it in front");
-            }
+            crate::listen::warn_if_exposed(*address, tls.is_some());
             lines += &format!("{}\n", server.address);
             servers.push(server);
         }
@@ -98,7 +121,7 @@ impl Source for PushSource {
     }
 
     async fn open(&self, opening: Opening<'_>) -> Result<()> {
-        let Listening { log_size, quarantine, .. } = self.listening;
+        let Logging { log_size, quarantine } = self.logging;
         let (folder, committed) =
             (opening.folder.to_owned(), opening.position.map(Cursor::load).transpose()?);
         let (log, quarantine) = blocking(move || {
@@ -109,8 +132,12 @@ impl Source for PushSource {
         })
         .await?;
         let servers = if opening.following { self.listen(&opening, &log).await? } else { Vec::new() };
-        *lock(&self.opened) =
-            Some(Arc::new(Opened { log, quarantine: Arc::new(quarantine.into()), servers }));
+        *lock(&self.opened) = Some(Arc::new(Opened {
+            log,
+            quarantine: Arc::new(quarantine.into()),
+            servers,
+            is_closed: false.into(),
+        }));
         Ok(())
     }
 
@@ -151,6 +178,24 @@ impl Source for PushSource {
     async fn close(&self) {
         let Ok(opened) = self.opened() else { return };
         futures::future::join_all(opened.servers.iter().map(|server| server.close())).await;
+        opened.is_closed.write().into_iter().for_each(|mut is_closed| *is_closed = true);
+    }
+
+    fn takes_rows(&self) -> bool {
+        true
+    }
+
+    async fn ingest(&self, rows: RecordBatch, account: Option<String>) -> Result<()> {
+        let has_accounts =
+            self.schema().field_with_name(ACCOUNT).is_ok_and(|field| field.data_type().is_string());
+        if account.is_some() && !has_accounts {
+            let message =
+                format!("`{}` has no text column `account`, so an account cannot send to it", self.name);
+            return Err(Problem::new(message).into());
+        }
+        let (opened, implied) = (self.opened()?, self.format.implied_members(rows.schema_ref()));
+        blocking(move || ingest::encode(&rows, &implied, account.as_deref(), |batch| opened.append(batch)))
+            .await
     }
 
     fn lag(&self) -> Option<Lag> {

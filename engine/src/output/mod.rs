@@ -130,6 +130,11 @@ impl<W: Write> Writer<W> {
         Ok(())
     }
 
+    /// For taking what has been written so far.
+    pub fn destination(&mut self) -> &mut W {
+        &mut self.destination
+    }
+
     /// Ends the output and flushes it. Without this call it is incomplete.
     pub fn finish(self) -> Result<()> {
         self.into_inner().map(drop)

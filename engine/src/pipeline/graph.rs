@@ -1,6 +1,6 @@
 //! A planned pipeline.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
@@ -12,6 +12,7 @@ use indexmap::IndexMap;
 
 use super::backlogs::Backlogs;
 use super::{Slot, frame};
+use crate::grants::Lineage;
 use crate::{Edge, Error, Finding, Output, Result, Sink, Source, View};
 
 pub struct Graph {
@@ -41,6 +42,7 @@ pub(crate) struct Table {
     pub component: String,
     pub kind: String,
     pub inputs: Vec<String>,
+    pub lineage: Lineage,
 }
 
 pub(crate) enum Origin {
@@ -53,6 +55,8 @@ pub(crate) struct Outlet {
     pub kind: String,
     pub input: String,
     pub destination: Destination,
+    /// What an account may see of a stored table.
+    pub disclosed: BTreeSet<String>,
 }
 
 pub(crate) enum Destination {

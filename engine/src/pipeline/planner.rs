@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SessionContext;
 
 use super::{Graph, Origin, Slot, Table, Upstream};
+use crate::grants::{Lineage, Secrecy, trace};
 use crate::store::{standing_schema, why_not_storable};
 use crate::{Edge, Engine, Error, Output, Problem, Result, View};
 
@@ -100,7 +102,7 @@ impl Planner<'_> {
         self.graph.reads_outside = true;
     }
 
-    /// Adds a table and returns its name.
+    /// Adds a table and returns its name. No account sees it until [`Self::derives`] or [`Self::declares`].
     pub fn add(&mut self, output: Output) -> Result<String> {
         let name = format!("{}{}", self.step, output.suffix);
         if name != self.step && self.declared.contains(&name) {
@@ -119,9 +121,30 @@ impl Planner<'_> {
             component: self.step.to_owned(),
             kind: self.kind.to_owned(),
             inputs: self.inputs.clone(),
+            lineage: Lineage::default(),
         };
         self.graph.tables.insert(name.clone(), table);
         Ok(name)
+    }
+
+    /// Says that an added table holds what `plan` would compute from the step's inputs. `plan` is not run.
+    pub fn derives(&mut self, suffix: &str, plan: &LogicalPlan) {
+        let tables = &self.graph.tables;
+        let known = |name: &str| tables.get(name).map(|table| table.lineage.clone()).unwrap_or_default();
+        self.declares(suffix, trace(plan, &known));
+    }
+
+    /// Gives the step's word for what an added table's columns reveal.
+    pub fn declares(&mut self, suffix: &str, lineage: Lineage) {
+        if let Some(table) = self.graph.tables.get_mut(&format!("{}{suffix}", self.step)) {
+            table.lineage = lineage;
+        }
+    }
+
+    /// What a column of an input reveals. `None` if there is no such column.
+    pub fn secrecy(&self, table: &str, column: &str) -> Option<Secrecy> {
+        let table = self.graph.tables.get(table)?;
+        table.schema.column_with_name(column).map(|_| table.lineage.column(column))
     }
 
     fn table(&self, name: &str) -> Result<&Table> {

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::config::{Document, Duration, Node, Size, Value};
+use crate::config::{Document, Duration, Node, OneOrMany, Size, Value};
 use crate::{Diagnostic, Problem, Result};
 
 /// A graph of named tables, from sources through steps to sinks.
@@ -69,6 +69,12 @@ pub(crate) struct TableSink {
     pub retain: Option<Duration>,
     /// The time column that `retain` goes by. Defaults to `event_time`.
     pub column: Option<String>,
+    /// Columns to show to an account's tokens although their lineage hides them, such as a price made from `cost`. Naming `account` vouches that each row is that account's alone.
+    #[serde(default)]
+    pub disclose: OneOrMany<String>,
+    /// Further columns to hide from an account's tokens. Naming `account` hides the table.
+    #[serde(default)]
+    pub withhold: OneOrMany<String>,
 }
 
 /// A pipeline file with its parameters filled in. Planning it reports any mistakes.

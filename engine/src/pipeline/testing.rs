@@ -68,6 +68,7 @@ async fn run_test(engine: &Engine, pipeline: &Pipeline, test: &Node) -> Result<V
     // The real sinks stay untouched: each expected table is stored under its own name instead.
     let real = std::mem::take(&mut graph.sinks);
     let store_as = |name: &str, input: &str| Outlet {
+        disclosed: Default::default(),
         name: name.to_owned(),
         kind: "table".to_owned(),
         input: input.to_owned(),

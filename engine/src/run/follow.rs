@@ -1,6 +1,7 @@
 //! `--follow`: an epoch at every tick that finds input, until the run is told to stop.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -8,20 +9,37 @@ use tokio::time::Instant;
 
 use super::epoch::Input;
 use super::{Run, Summary};
-use crate::{Error, Lag, Result, clock};
+use crate::pipeline::Origin;
+use crate::{Error, Lag, Result, Source, clock};
+
+type Sources = Vec<(String, Arc<dyn Source>)>;
 
 /// How long a stopping run waits for its sinks. What they miss is delivered by the next run.
 const SINK_GRACE: Duration = Duration::from_secs(10);
 
 impl Run {
-    /// Once `stop` turns true, the epoch in progress is committed and the run ends.
-    pub async fn follow(mut self, stop: watch::Receiver<bool>) -> Result<Summary> {
-        let outcome = self.keep_going(stop).await;
+    /// Once `stop` turns true, the epoch in progress is committed and the run ends. `opened` is given
+    /// the sources once they take input.
+    pub async fn follow(
+        mut self,
+        stop: watch::Receiver<bool>,
+        opened: impl FnOnce(Sources),
+    ) -> Result<Summary> {
+        let outcome = self.keep_going(stop, opened).await;
         self.end(outcome).await
     }
 
-    async fn keep_going(&mut self, mut stop: watch::Receiver<bool>) -> Result<()> {
+    async fn keep_going(
+        &mut self,
+        mut stop: watch::Receiver<bool>,
+        opened: impl FnOnce(Sources),
+    ) -> Result<()> {
         let scratch = self.begin().await?;
+        let sources = self.sources().filter_map(|(name, _)| match &self.graph.tables[name].origin {
+            Origin::Source(source) => Some((name.to_owned(), Arc::clone(source))),
+            Origin::Step(_) => None,
+        });
+        opened(sources.collect());
         tracing::info!(pipeline = self.graph.name, epoch = self.state.epoch, "following");
         let mut is_due = self.is_outdated();
         while !*stop.borrow() {

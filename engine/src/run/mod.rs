@@ -334,11 +334,17 @@ impl Run {
     fn named_tables(&self) -> BTreeMap<String, NamedTable> {
         let sinks = self.graph.sinks.iter().filter(|sink| matches!(sink.destination, Destination::Table(_)));
         let named = sinks.map(|sink| {
-            let account = self.graph.tables[&sink.input].schema.column_with_name("account");
+            let account = self.graph.tables[&sink.input].schema.column_with_name(crate::grants::ACCOUNT);
+            let (history, disclosed) = (sink.input.clone(), sink.disclosed.clone());
             let account_column = account.map(|(_, field)| field.name().clone());
-            (sink.name.clone(), NamedTable { history: sink.input.clone(), account_column })
+            (sink.name.clone(), NamedTable { history, account_column, disclosed })
         });
-        named.collect()
+        // A removed sink's table stays, and its step may since have come to hold other things.
+        let earlier =
+            self.state.tables.iter().map(|(name, table)| {
+                (name.clone(), NamedTable { disclosed: BTreeSet::new(), ..table.clone() })
+            });
+        earlier.chain(named).collect()
     }
 }
 

@@ -6,6 +6,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use super::commits::Commits;
 use super::{Manifest, Snapshot};
 use crate::{Error, Result};
 
@@ -13,6 +14,7 @@ use crate::{Error, Result};
 #[derive(Debug, Clone)]
 pub struct Store {
     root: PathBuf,
+    commits: Commits,
 }
 
 /// One pipeline's part of the data folder.
@@ -30,7 +32,7 @@ pub(crate) struct Owner {
 
 impl Store {
     pub fn new(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into() }
+        Self { root: root.into(), commits: Commits::default() }
     }
 
     pub fn root(&self) -> &Path {
@@ -39,14 +41,22 @@ impl Store {
 
     /// The newest commit of every pipeline.
     pub fn snapshot(&self) -> Result<Snapshot> {
-        Snapshot::take(self.folders()?)
+        Snapshot::take(self.folders()?, &self.commits)
     }
 
     /// The same, less one pipeline, which must not read its own stored tables.
     pub fn snapshot_beside(&self, pipeline: &str) -> Result<Snapshot> {
         Snapshot::take(
             self.folders()?.into_iter().filter(|folder| !folder.path.ends_with(pipeline)).collect(),
+            &self.commits,
         )
+    }
+
+    /// A private folder beside the pipelines, created if need be.
+    pub fn private_folder(&self, name: &str) -> Result<PathBuf> {
+        let path = self.root.join(name);
+        create_private(&path)?;
+        Ok(path)
     }
 
     fn folders(&self) -> Result<Vec<Folder>> {
@@ -98,11 +108,15 @@ impl Folder {
 
     /// The newest manifest. None of its files is removed while the returned lock is held.
     pub fn pin_latest(&self) -> Result<Option<(Manifest, File)>> {
+        self.pin_newest()?.map(|(path, pin)| Ok((read_manifest(&pin, &path)?, pin))).transpose()
+    }
+
+    pub(super) fn pin_newest(&self) -> Result<Option<(PathBuf, File)>> {
         loop {
             let Some(path) = self.manifests()?.pop() else { return Ok(None) };
             // It may be superseded and removed at any moment until it is locked.
             if let Some(pin) = pin(&path)? {
-                return Ok(Some((read_manifest(&pin, &path)?, pin)));
+                return Ok(Some((path, pin)));
             }
         }
     }
@@ -252,7 +266,7 @@ fn pin(path: &Path) -> Result<Option<File>> {
     or_empty(open()).map_err(Error::at(path))
 }
 
-fn read_manifest(mut file: &File, path: &Path) -> Result<Manifest> {
+pub(super) fn read_manifest(mut file: &File, path: &Path) -> Result<Manifest> {
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes).map_err(Error::at(path))?;
     Manifest::from_bytes(&bytes, path)

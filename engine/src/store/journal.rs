@@ -13,6 +13,7 @@ const PREFIX: &str = "weir.";
 pub struct Journal {
     owner: Owner,
     state: Manifest,
+    disclosed: Vec<String>,
 }
 
 impl Manifest {
@@ -38,12 +39,17 @@ impl Journal {
         let new =
             || Manifest { pipeline, instance: format!("{:016x}", fastrand::u64(..)), ..Manifest::default() };
         let state = owner.folder.latest()?.unwrap_or_else(new);
-        Ok(Self { owner, state })
+        Ok(Self { owner, state, disclosed: Vec::new() })
     }
 
     /// From the next commit on, `--fresh` is refused for `pipeline`.
     pub fn protect(&mut self, pipeline: &str) {
         self.state.marks.insert(protection(pipeline), String::new());
+    }
+
+    /// From the next commit on, an account sees every column of its rows in these tables. It sees no others.
+    pub fn disclosing(self, tables: &[&str]) -> Self {
+        Self { disclosed: tables.iter().map(|name| (*name).to_owned()).collect(), ..self }
     }
 
     /// Adds rows to several tables in one commit. A batch without rows only creates its table.
@@ -71,8 +77,10 @@ impl Journal {
                 fail_point("after-staging");
             }
             let account_column = rows.column_by_name("account").map(|_| "account".to_owned());
-            next.tables
-                .insert((*name).to_owned(), NamedTable { history: (*name).to_owned(), account_column });
+            let (history, columns) = ((*name).to_owned(), rows.schema_ref().fields().iter());
+            let columns = columns.filter(|_| self.disclosed.contains(&history));
+            let disclosed = columns.map(|field| field.name().clone()).collect();
+            next.tables.insert(history.clone(), NamedTable { history, account_column, disclosed });
         }
         self.owner.commit(&next, next.tables != self.state.tables)?;
         self.state = next;

@@ -43,6 +43,9 @@ pub(crate) struct SourceState {
 pub(crate) struct NamedTable {
     pub history: String,
     pub account_column: Option<String>,
+    /// The columns that an account may see of its rows. It sees none unless `account_column` is one.
+    #[serde(default)]
+    pub disclosed: BTreeSet<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

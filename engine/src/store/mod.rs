@@ -1,5 +1,6 @@
 //! The data folder: immutable Parquet files, listed by one manifest per pipeline and epoch.
 
+mod commits;
 mod constant;
 mod encoder;
 mod file;
@@ -25,6 +26,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Fields, IntervalUnit, Schema, SchemaRef};
 
+pub(crate) use commits::ShownTable;
 pub(crate) use file::check_files;
 pub use folder::Store;
 pub(crate) use folder::{Folder, Owner, Progress, fail_point, sync_folder, write_durably};

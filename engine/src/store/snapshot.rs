@@ -9,22 +9,23 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::datasource::TableType;
 use datafusion::logical_expr::Expr;
 
-use super::{Folder, Manifest, REJECTS, Rows, decode_schema, open, rejects};
+use super::commits::{Commit, Commits};
+use super::{Folder, Manifest, REJECTS, ShownTable, rejects};
 use crate::operator::Plan;
 use crate::{Error, Result, lock};
 
 #[derive(Debug, Default)]
 pub struct Snapshot {
-    pipelines: Vec<(Folder, Manifest)>,
+    pipelines: Vec<Arc<Commit>>,
     pins: Mutex<Vec<File>>,
 }
 
 impl Snapshot {
-    pub(super) fn take(folders: Vec<Folder>) -> Result<Self> {
+    pub(super) fn take(folders: Vec<Folder>, commits: &Commits) -> Result<Self> {
         let mut snapshot = Self::default();
         for folder in folders {
-            if let Some((manifest, pin)) = folder.pin_latest()? {
-                snapshot.pipelines.push((folder, manifest));
+            if let Some((commit, pin)) = commits.pin(&folder)? {
+                snapshot.pipelines.push(commit);
                 lock(&snapshot.pins).push(pin);
             }
         }
@@ -37,28 +38,23 @@ impl Snapshot {
     }
 
     pub fn manifests(&self) -> impl Iterator<Item = &Manifest> {
-        self.pipelines.iter().map(|(_, manifest)| manifest)
+        self.pipelines.iter().map(|commit| &commit.manifest)
     }
 
-    pub(crate) fn tables(&self) -> Result<Vec<(String, Arc<dyn TableProvider>)>> {
-        let mut tables = Vec::new();
-        for (folder, manifest) in &self.pipelines {
-            for (name, history, raw) in manifest.visible() {
-                let rows = if raw { Rows::Raw } else { Rows::Standing(history.edge.into()) };
-                tables.push((name, open(folder, decode_schema(&history.schema)?, &history.files, rows)));
-            }
-        }
-        let logs = self.pipelines.iter().map(|(folder, manifest)| (folder, manifest.rejects.as_slice()));
-        tables.push((REJECTS.to_owned(), rejects::table(logs)));
-        Ok(tables)
+    pub(crate) fn tables(&self) -> impl Iterator<Item = ShownTable> {
+        let logs = self.pipelines.iter().map(|commit| (&commit.folder, commit.manifest.rejects.as_slice()));
+        let rejects = ShownTable::undisclosed(REJECTS, rejects::table(logs));
+        self.pipelines.iter().flat_map(|commit| &commit.tables).cloned().chain([rejects])
     }
 
-    fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
-        Ok(self.tables()?.into_iter().find(|(known, _)| known == name).map(|(_, table)| table))
+    fn table(&self, name: &str) -> Option<ShownTable> {
+        self.tables().find(|table| table.name == name)
     }
 
     pub fn stored(&self, name: &str) -> Option<super::StoredTable<'_>> {
-        self.pipelines.iter().find_map(|(folder, manifest)| super::StoredTable::find(folder, manifest, name))
+        self.pipelines
+            .iter()
+            .find_map(|commit| super::StoredTable::find(&commit.folder, &commit.manifest, name))
     }
 
     /// The same commits, whose files stay in place only as long as this snapshot does.
@@ -67,10 +63,11 @@ impl Snapshot {
     }
 
     /// The table as it stands whenever it is scanned, rather than as it stood in this snapshot.
-    pub(crate) fn live(&self, name: &str) -> Option<Arc<dyn TableProvider>> {
-        let schema = self.table(name).ok()??.schema();
-        let folders = self.pipelines.iter().map(|(folder, _)| folder.clone()).collect();
-        Some(Arc::new(LiveTable { name: name.to_owned(), schema, folders, held: Mutex::default() }))
+    pub(crate) fn live(&self, name: &str) -> Option<ShownTable> {
+        let (table, (commits, held)) = (self.table(name)?, Default::default());
+        let folders = self.pipelines.iter().map(|commit| commit.folder.clone()).collect();
+        let live = LiveTable { name: name.to_owned(), schema: table.rows.schema(), folders, commits, held };
+        Some(ShownTable { rows: Arc::new(live), ..table })
     }
 }
 
@@ -79,6 +76,7 @@ struct LiveTable {
     name: String,
     schema: SchemaRef,
     folders: Vec<Folder>,
+    commits: Commits,
     /// Keeps the latest scan's files in place.
     held: Mutex<Snapshot>,
 }
@@ -100,8 +98,9 @@ impl TableProvider for LiveTable {
         _: &[Expr],
         limit: Option<usize>,
     ) -> datafusion::common::Result<Plan> {
-        let snapshot = Snapshot::take(self.folders.clone())?;
-        let table = snapshot.table(&self.name)?.filter(|table| table.schema() == self.schema);
+        let snapshot = Snapshot::take(self.folders.clone(), &self.commits)?;
+        let table =
+            snapshot.table(&self.name).map(|table| table.rows).filter(|table| table.schema() == self.schema);
         let table = table.ok_or_else(|| {
             Error::Refused(format!("the table `{}` is gone, or has other columns now", self.name))
         })?;

@@ -93,14 +93,33 @@ impl Step for Join {
     async fn plan(&self, planner: &mut Planner<'_>) -> Result<()> {
         self.check(planner)?;
         let matching = self.matching(planner)?;
+        let outline = self.outline(planner, &matching)?;
         match self.within {
-            Some(within) => interval::plan(planner, self, matching, within.micros()),
-            None => lookup::plan(planner, self, matching),
+            Some(within) => interval::plan(planner, self, matching, within.micros())?,
+            None => lookup::plan(planner, self, matching)?,
         }
+        planner.derives("", outline.plan());
+        Ok(())
     }
 }
 
+/// The input's column and the other table's, from an item of `on`.
+fn key_names(text: &str) -> (&str, &str) {
+    text.split_once('=').map_or((text, text), |(own, other)| (own.trim(), other.trim()))
+}
+
 impl Join {
+    /// A plain join with the same columns, from which their lineage is read.
+    fn outline(&self, planner: &mut Planner<'_>, matching: &Matching) -> Result<Rows> {
+        let (mut columns, mut tests) = (matching.added.clone(), Vec::new());
+        for (index, (own, other)) in self.on.0.iter().map(|text| key_names(text)).enumerate() {
+            columns.push(ident(other).alias(format!("{OTHER_KEY}_{index}")));
+            tests.push(ident(own).eq(ident(format!("{OTHER_KEY}_{index}"))));
+        }
+        let with = scan(&planner.read(&self.with, View::Current)?)?.project(columns)?.build()?;
+        Ok(scan(&planner.read(&self.input, View::Current)?)?.join_on(with, matching.join_type(), tests)?)
+    }
+
     fn check(&self, planner: &Planner<'_>) -> Result<()> {
         let refuse =
             |key: &str, message: String, help: &str| Err(Problem::new(message).under(key).help(help).into());
@@ -139,8 +158,7 @@ impl Join {
         let (state, with_schema) = (planner.session().state(), with.schema().as_arrow());
         let (mut problems, mut keys, mut others) = (Vec::new(), (Vec::new(), Vec::new()), names(with_schema));
         for (index, text) in self.on.0.iter().enumerate() {
-            let (own, other) =
-                text.split_once('=').map_or((&**text, &**text), |(own, other)| (own.trim(), other.trim()));
+            let (own, other) = key_names(text);
             others.retain(|name| name != other);
             match self.common_type((&input, own), (with_schema, other)) {
                 Ok(kind) => keys.extend([(cast(ident(own), kind.clone()), cast(ident(other), kind))]),

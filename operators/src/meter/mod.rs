@@ -20,12 +20,14 @@ use datafusion::logical_expr::{ident, lit};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use weir_engine::config::OneOrMany;
+use weir_engine::grants::{ACCOUNT, Lineage, Secrecy};
+use weir_engine::ledger::ENTRY;
 use weir_engine::operator::Codec;
 use weir_engine::pipeline::{Planner, frame};
 use weir_engine::{Edge, Finding, Output, Problem, Reference, Result, Step, View};
 
 pub use self::columns::usage_columns;
-use self::columns::{KEY, ledger_schema, report_schema};
+use self::columns::{CONFLICT, KEY, ledger_schema, report_schema};
 use self::lineage::TRACE;
 use self::tables::{LedgerTable, ReportTable};
 use crate::prices::{PriceBook, PricesConfig};
@@ -66,6 +68,18 @@ impl Meter {
     fn ranked(&self) -> impl Iterator<Item = (usize, &str)> {
         let ranks = self.input.0.iter().enumerate();
         ranks.flat_map(|(rank, tables)| tables.0.iter().map(move |table| (rank, table.as_str())))
+    }
+
+    /// An entry is one call, and its `account` pays for it, however the inputs came by that.
+    fn lineage(&self, planner: &Planner<'_>) -> Lineage {
+        let own = [ENTRY, KEY, CONFLICT, "price_status", "price_source", "origin", "line"];
+        Lineage::declared(&ledger_schema(), |column| {
+            let is_withheld = |(_, table)| planner.secrecy(table, column) == Some(Secrecy::Withheld);
+            match own.contains(&column) || (column != ACCOUNT && self.ranked().any(is_withheld)) {
+                true => Secrecy::Withheld,
+                false => Secrecy::Own,
+            }
+        })
     }
 
     /// Adds the table of this epoch's reports, or of all of them if an input is recomputed.
@@ -137,6 +151,7 @@ impl Step for Meter {
         let plan = frame("ledger", Arc::new(table))?.build()?;
         let ledger = Output::new(Edge::Ledger, plan);
         planner.add(Output { hidden_reads, findings: findings(), indexed: &[KEY], ..ledger })?;
+        planner.declares("", self.lineage(planner));
 
         if self.input.0.len() > 1 {
             unmatched::plan(planner, &reports, edge)?;

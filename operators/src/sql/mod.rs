@@ -64,13 +64,17 @@ impl Step for Sql {
         if let ([table], [Edge::Ledger], true) = (&tables[..], &edges[..], shape.is_row_wise)
             && let Some(plan) = linear::over_entries(&whole, frame(table, planner.read(table, View::New)?)?)?
         {
-            return planner.add(Output::new(Edge::Ledger, plan)).map(drop);
+            planner.add(Output::new(Edge::Ledger, plan))?;
+            planner.derives("", &whole);
+            return Ok(());
         }
         let output = match shape.is_row_wise && edges.iter().all(|edge| *edge == Edge::Append) {
             true => Output::new(Edge::Append, self.plan_over(planner, &tables, View::New).await?),
-            false => Output::new(Edge::Replace, whole),
+            false => Output::new(Edge::Replace, whole.clone()),
         };
-        planner.add(output).map(drop)
+        planner.add(output)?;
+        planner.derives("", &whole);
+        Ok(())
     }
 }
 

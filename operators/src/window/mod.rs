@@ -20,7 +20,7 @@ use weir_engine::pipeline::Planner;
 use weir_engine::sql::{explain, expression, verify};
 use weir_engine::{Edge, Error, Output, Problem, Reference, Result, Step, View};
 
-use self::groups::{Groups, Span};
+use self::groups::{Groups, Span, WINDOW_END, WINDOW_START};
 use self::measures::{Measures, Upkeep};
 use self::revise::Incremental;
 use crate::calendar::Period;
@@ -94,8 +94,13 @@ impl Step for Window {
         };
         let whole = whole().map_err(|error| explain(error, &["select"]))?;
         verify(&state, &whole, &["by"])?;
+        let bounds = [WINDOW_START, WINDOW_END].map(|name| groups.time.clone().alias(name));
+        let keys = groups.by.iter().map(|(name, value)| value.clone().alias(name)).chain(bounds);
+        let outline = aggregate(standing.clone(), keys.collect(), measures.clone())?.build()?;
         if edge == Edge::Replace {
-            return planner.add(Output::new(Edge::Replace, whole)).map(drop);
+            planner.add(Output::new(Edge::Replace, whole))?;
+            planner.derives("", &outline);
+            return Ok(());
         }
 
         groups.measures = Measures::incremental(&measures, standing.schema())
@@ -117,9 +122,11 @@ impl Step for Window {
             clock: None,
         };
         match self.emit {
-            Emit::Updates => window.add(planner, "").map(drop),
-            Emit::Final => close::plan(planner, window, Patience::new(self.lateness, self.idle)),
+            Emit::Updates => drop(window.add(planner, "")?),
+            Emit::Final => close::plan(planner, window, Patience::new(self.lateness, self.idle))?,
         }
+        planner.derives("", &outline);
+        Ok(())
     }
 }
 

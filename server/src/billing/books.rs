@@ -65,7 +65,7 @@ impl Books {
         if !store.root().exists() {
             return Err(Error::Refused(format!("no pipeline has run in {}", store.root().display())));
         }
-        let journal = Journal::open(store, "books")?;
+        let journal = Journal::open(store, "books")?.disclosing(&[INVOICES, LINES]);
         Ok(Self { desk: Desk::open(engine, store).await?, journal, store: store.clone() })
     }
 

@@ -12,6 +12,7 @@ use indexmap::IndexMap;
 use super::{Graph, Origin, Pipeline, Planner, Table, definition_mark, frame};
 use crate::config::{Document, Node};
 use crate::events::EventTable;
+use crate::grants::Lineage;
 use crate::registry::{AnyStep, Component};
 use crate::store::{REJECTS, Snapshot, fingerprint, storable};
 use crate::{Diagnostic, Edge, Engine, Error, Output, Problem, Reference, Result};
@@ -186,6 +187,7 @@ impl<'a> Builder<'a> {
             Ok(source) => {
                 let table = Table {
                     schema: storable(&source.schema()),
+                    lineage: Lineage::of_records(&source.schema()),
                     fingerprint: fingerprint([kind, &source.fingerprint()]),
                     origin: Origin::Source(source),
                     component: name.to_owned(),
@@ -272,8 +274,9 @@ impl<'a> Builder<'a> {
         if self.knows(name) {
             return true;
         }
-        if let Some(output) = self.stored_elsewhere(name) {
+        if let Some((output, lineage)) = self.stored_elsewhere(name) {
             let table = Table {
+                lineage,
                 schema: output.schema(),
                 origin: Origin::Step(Box::new(output)),
                 fingerprint: fingerprint([name]),
@@ -289,10 +292,12 @@ impl<'a> Builder<'a> {
         false
     }
 
-    fn stored_elsewhere(&self, name: &str) -> Option<Output> {
+    fn stored_elsewhere(&self, name: &str) -> Option<(Output, Lineage)> {
         let own = self.declared.iter().any(|declared| declared == name);
         let snapshot = self.graph.session.copied_config().get_extension::<Snapshot>().filter(|_| !own)?;
-        Some(Output::new(Edge::Replace, frame(name, snapshot.live(name)?).ok()?.build().ok()?))
+        let table = snapshot.live(name)?;
+        let lineage = Lineage::of_stored(&table.rows.schema(), &table.disclosed);
+        Some((Output::new(Edge::Replace, frame(name, table.rows).ok()?.build().ok()?), lineage))
     }
 
     fn knows(&self, name: &str) -> bool {

@@ -1,11 +1,13 @@
 //! Plans a pipeline's sinks.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, TimeUnit};
 
 use super::{Builder, name};
 use crate::config::{ConfigPath, Node};
+use crate::grants::ACCOUNT;
 use crate::pipeline::spec::TableSink;
 use crate::pipeline::{Destination, Outlet, Retention, Table};
 use crate::registry::AnySink;
@@ -36,6 +38,13 @@ impl<'a> Builder<'a> {
         let Some(table) = self.graph.tables.get(input).filter(|table| !table.is_private()) else {
             return self.report_unknown(node, &Reference::new(input, "input"));
         };
+        let disclosed = match &config {
+            Some(Config::Table(config)) => match disclosed(config, table) {
+                Ok(columns) => columns,
+                Err(problem) => return self.report(node, problem),
+            },
+            _ => BTreeSet::new(),
+        };
         let (kind, destination) = match config {
             None => return,
             Some(Config::Table(config)) => match retention(config, table) {
@@ -57,6 +66,7 @@ impl<'a> Builder<'a> {
             kind: kind.to_owned(),
             input: input.to_owned(),
             destination,
+            disclosed,
         };
         let taken = self.graph.sinks.iter().flat_map(|other| self.claims(other)).collect::<Vec<_>>();
         if let Some(claim) = self.claims(&outlet).into_iter().find(|claim| taken.contains(claim)) {
@@ -96,6 +106,20 @@ impl<'a> Builder<'a> {
             Destination::Outside(_) => Vec::new(),
         }
     }
+}
+
+fn disclosed(config: &TableSink, table: &Table) -> Result<BTreeSet<String>, Problem> {
+    let names = || table.schema.fields().iter().map(|field| field.name());
+    for (key, listed) in [("disclose", &config.disclose), ("withhold", &config.withhold)] {
+        if let Some(unknown) = listed.0.iter().find(|name| !names().any(|known| known == *name)) {
+            let problem = Problem::new(format!("the table has no column `{unknown}`"));
+            return Err(problem.under(key).suggest(unknown, names()));
+        }
+    }
+    let mut columns = table.lineage.disclosed();
+    columns.extend(config.disclose.0.iter().cloned());
+    columns.retain(|name| !config.withhold.0.contains(name));
+    Ok(if columns.contains(ACCOUNT) { columns } else { BTreeSet::new() })
 }
 
 fn retention(config: TableSink, table: &Table) -> Result<Option<Retention>, Problem> {

@@ -1,0 +1,21 @@
+//! `weir serve`, driven by real clients. The cases are Python, in `cli/tests/serve`.
+
+use crate::support::{finish, python, repository};
+
+#[track_caller]
+fn passes(module: &str) {
+    let mut command = python();
+    command.args(["-B", "-m", "unittest", module]).current_dir(repository().join("cli/tests/serve"));
+    command.env("WEIR", std::env::var("CARGO_BIN_EXE_weir").unwrap());
+    finish(&mut command, "").exits(0).says("\nOK\n");
+}
+
+#[test]
+fn an_account_sees_only_columns_of_known_lineage() {
+    passes("test_lineage");
+}
+
+#[test]
+fn ingested_rows_are_durable_and_confined_to_their_account() {
+    passes("test_ingest");
+}
