@@ -11,6 +11,7 @@ public class Browse {
     while (rows.next()) {
       for (String column : columns) found.add(rows.getString(column));
     }
+    rows.close();
     System.out.println(name + "=" + String.join(",", found));
   }
 
@@ -21,7 +22,7 @@ public class Browse {
       List<String> failed = new ArrayList<>();
       for (Method fact : DatabaseMetaData.class.getMethods()) {
         try {
-          if (fact.getParameterCount() == 0) fact.invoke(about);
+          if (fact.getParameterCount() == 0 && fact.invoke(about) instanceof ResultSet rows) rows.close();
         } catch (ReflectiveOperationException error) {
           failed.add(fact.getName() + ": " + error.getCause());
         }

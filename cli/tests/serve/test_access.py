@@ -33,7 +33,7 @@ ONLY_ACMES = {
         (6,)
     ],
     "SELECT count(*) FROM (SELECT * FROM usage LIMIT 5)": [(3,)],
-    """WITH RECURSIVE r AS (SELECT 1 AS n UNION ALL SELECT n + 1 FROM r, usage WHERE n < 3)
+    """WITH RECURSIVE r AS (SELECT 1 AS n UNION ALL SELECT n + calls FROM r, usage WHERE n < 3)
        SELECT count(*) FROM r""": [(13,)],
     # On globex's rows these would fail, and quote the project.
     "SELECT count(*) FROM usage WHERE CAST(project AS int) = 17": [(3,)],

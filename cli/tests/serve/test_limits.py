@@ -12,6 +12,7 @@ OVERSIZED = {
     "names and operators": "SELECT 1" + " + 1" * 100_000,
     "levels of expressions": "SELECT 1" + " + 1" * 19_000,
     "steps in its plan": f"WITH t0 AS (SELECT 1), {DOUBLING} SELECT * FROM t40",
+    "joins and unions": "SELECT 1" + " UNION ALL SELECT 1" * 5000,
     "recursion": "SELECT " + "(" * 5000 + "1" + ")" * 5000,
 }
 GREEDY = [

@@ -8,7 +8,7 @@ use arrow::compute::filter_record_batch;
 use arrow::datatypes::{Fields, Int64Type, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{DFSchema, Result, project_schema};
+use datafusion::common::{DFSchema, DataFusionError, Result, project_schema};
 use datafusion::datasource::TableType;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
@@ -18,7 +18,7 @@ use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlanProperties, execute_stream};
-use futures::{TryStreamExt, stream};
+use futures::{TryFutureExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 
@@ -152,7 +152,7 @@ impl Numbers {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Standing {
     #[serde(skip)]
-    reversed: OnceCell<Arc<Numbers>>,
+    reversed: OnceCell<Result<Arc<Numbers>, Arc<DataFusionError>>>,
 }
 
 impl Operator for Standing {
@@ -167,8 +167,10 @@ impl Operator for Standing {
         let (reversals, context, schema) =
             (Arc::clone(&task.inputs[1]), task.context, Arc::clone(&task.schema));
         let standing = async move {
+            // A failure is kept too, since a plan cannot be run a second time.
+            let reading = || read_numbers(reversals, context).map_err(Arc::new);
             let reversed =
-                Arc::clone(self.reversed.get_or_try_init(|| read_numbers(reversals, context)).await?);
+                self.reversed.get_or_init(reading).await.clone().map_err(DataFusionError::Shared)?;
             Result::<_>::Ok(
                 entries.and_then(move |batch| std::future::ready(drop_reversed(&batch, &reversed, &schema))),
             )

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 
-use arrow::datatypes::{DataType, Field, Fields, Schema};
+use arrow::datatypes::{DataType, Field, Fields, Schema, TimeUnit};
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::SessionState;
@@ -12,6 +12,7 @@ use datafusion::prelude::SQLOptions;
 use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::ast::{self, Visit, Visitor};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use tonic::Status;
@@ -23,9 +24,11 @@ use crate::query;
 pub const MAX_SQL_BYTES: usize = 1 << 20;
 /// Planning cannot be interrupted, and its time and stack grow with these.
 const MAX_WORDS: usize = 20_000;
+const MAX_JOINS: usize = 256;
 const MAX_DEPTH: usize = 256;
 const MAX_NODES: usize = 2_000;
 
+const COMBINING: [Keyword; 4] = [Keyword::JOIN, Keyword::UNION, Keyword::EXCEPT, Keyword::INTERSECT];
 pub const READ_ONLY: &str = "remote SQL only reads: it cannot write, define anything or change a setting";
 
 /// Values by position, each also under its name if that is not empty.
@@ -42,7 +45,7 @@ pub fn parse(text: &str) -> Result<Statement, Status> {
     let mistaken = |error| status(query::mistake(text, error));
     let tokens = Tokenizer::new(&GenericDialect, text).tokenize_with_location();
     let mut tokens = tokens.map_err(|error| mistaken(ParserError::from(error).into()))?;
-    let (mut words, mut marks) = (0, 0);
+    let (mut words, mut joins, mut marks) = (0, 0, 0);
     for token in tokens.iter_mut().map(|token| &mut token.token) {
         match token {
             // JDBC and ADBC write `?` where DataFusion wants `$1`.
@@ -51,11 +54,15 @@ pub fn parse(text: &str) -> Result<Statement, Status> {
                 *mark = format!("${marks}");
             }
             Token::Whitespace(_) | Token::Comma | Token::Number(..) | Token::SingleQuotedString(_) => {}
+            Token::Word(word) if COMBINING.contains(&word.keyword) => joins += 1,
             _ => words += 1,
         }
     }
     if words > MAX_WORDS {
         return Err(too_large(format!("{MAX_WORDS} names and operators")));
+    }
+    if joins > MAX_JOINS {
+        return Err(too_large(format!("{MAX_JOINS} joins and unions")));
     }
     let statements = DFParserBuilder::new(tokens).build().and_then(|mut parser| parser.parse_statements());
     let mut statements = statements.map_err(mistaken)?;
@@ -66,23 +73,73 @@ pub fn parse(text: &str) -> Result<Statement, Status> {
     }
 }
 
-fn check(statement: &Statement) -> Result<(), Status> {
-    struct Depth(usize);
-    impl Visitor for Depth {
-        type Break = ();
-        fn pre_visit_expr(&mut self, _: &ast::Expr) -> ControlFlow<()> {
-            self.0 += 1;
-            if self.0 > MAX_DEPTH { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        }
-        fn post_visit_expr(&mut self, _: &ast::Expr) -> ControlFlow<()> {
-            self.0 -= 1;
-            ControlFlow::Continue(())
+/// Measures a statement before DataFusion sees it.
+#[derive(Default)]
+struct Extent {
+    depth: usize,
+    /// For each query that is open, how many scans it unfolds to so far.
+    scans: Vec<usize>,
+    /// The same for each `WITH` table. Each can use the one before twice, so a short text can be vast.
+    defined: HashMap<String, usize>,
+    names: HashMap<*const ast::Query, String>,
+}
+
+impl Extent {
+    fn count(&mut self, more: usize) -> ControlFlow<String> {
+        let Some(scans) = self.scans.last_mut() else { return ControlFlow::Continue(()) };
+        *scans += more;
+        match *scans > MAX_NODES {
+            true => ControlFlow::Break(format!("{MAX_NODES} steps in its plan")),
+            false => ControlFlow::Continue(()),
         }
     }
+}
+
+impl Visitor for Extent {
+    type Break = String;
+
+    fn pre_visit_expr(&mut self, _: &ast::Expr) -> ControlFlow<String> {
+        self.depth += 1;
+        match self.depth > MAX_DEPTH {
+            true => ControlFlow::Break(format!("{MAX_DEPTH} levels of expressions")),
+            false => ControlFlow::Continue(()),
+        }
+    }
+
+    fn post_visit_expr(&mut self, _: &ast::Expr) -> ControlFlow<String> {
+        self.depth -= 1;
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_query(&mut self, query: &ast::Query) -> ControlFlow<String> {
+        for table in query.with.iter().flat_map(|with| &with.cte_tables) {
+            self.names.insert(&raw const *table.query, table.alias.name.value.to_lowercase());
+        }
+        self.scans.push(0);
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, query: &ast::Query) -> ControlFlow<String> {
+        let scans = self.scans.pop().unwrap_or_default().max(1);
+        if let Some(name) = self.names.remove(&std::ptr::from_ref(query)) {
+            let known = self.defined.entry(name).or_default();
+            *known = scans.max(*known);
+        }
+        self.count(scans)
+    }
+
+    fn pre_visit_relation(&mut self, table: &ast::ObjectName) -> ControlFlow<String> {
+        // DataFusion knows a `WITH` table by its dotted text, however that is quoted.
+        let parts = table.0.iter().filter_map(|part| Some(part.as_ident()?.value.to_lowercase()));
+        self.count(self.defined.get(&Vec::from_iter(parts).join(".")).copied().unwrap_or(1))
+    }
+}
+
+fn check(statement: &Statement) -> Result<(), Status> {
     match statement {
         Statement::Explain(explain) => check(&explain.statement),
-        Statement::Statement(statement) => match statement.visit(&mut Depth(0)) {
-            ControlFlow::Break(()) => Err(too_large(format!("{MAX_DEPTH} levels of expressions"))),
+        Statement::Statement(statement) => match statement.visit(&mut Extent::default()) {
+            ControlFlow::Break(limit) => Err(too_large(limit)),
             ControlFlow::Continue(()) => Ok(()),
         },
         _ => Err(Status::permission_denied(READ_ONLY)),
@@ -92,7 +149,6 @@ fn check(statement: &Statement) -> Result<(), Status> {
 /// Making the plan has no effects, and one that would have some is never returned.
 pub async fn plan(state: &SessionState, text: &str, statement: Statement) -> Result<LogicalPlan, Status> {
     let plan = query::logical_plan(state, text, statement).await.map_err(status)?;
-    // Each `WITH` table can use the one before it twice, so a short text can make a vast plan.
     let mut nodes = 0;
     let counted = plan.apply_with_subqueries(|_| {
         nodes += 1;
@@ -122,11 +178,13 @@ pub fn parameters(plan: &LogicalPlan) -> Result<Schema, Status> {
     let mut types = limits.map(|_| Vec::from_iter(types)).map_err(status)?;
     types.sort_by_key(|(name, _)| (name.len(), name.clone()));
     let field = |(name, kind): (String, Option<DataType>)| {
-        Field::new(
-            name,
-            kind.filter(|kind| !kind.is_null()).as_ref().map_or(DataType::Utf8, plain::kind),
-            true,
-        )
+        let kind = match kind {
+            None | Some(DataType::Null) => DataType::Utf8,
+            // Arrow's JDBC driver sends milliseconds, whatever unit it is asked for.
+            Some(DataType::Timestamp(_, zone)) => DataType::Timestamp(TimeUnit::Millisecond, zone),
+            Some(other) => plain::kind(&other),
+        };
+        Field::new(name, kind, true)
     };
     Ok(Schema::new(types.into_iter().map(field).collect::<Fields>()))
 }
