@@ -60,7 +60,8 @@ def prepare(weir: Path, data: Path, per_day: int, days: int) -> Ledger:
     for day in range(days):
         file = folder / f"calls/{day:04}.parquet"
         if not file.exists():
-            duckdb.sql(calls(day * per_day, (day + 1) * per_day, per_day)).to_parquet(str(folder / "draft"))
+            query = calls(day * per_day, (day + 1) * per_day, per_day)
+            duckdb.execute(f"COPY ({query}) TO ? (FORMAT parquet)", [str(folder / "draft")])
             (folder / "draft").rename(file)
     (folder / "metering.yaml").write_text(PIPELINE)
     subprocess.run([weir, "run", "metering.yaml"], cwd=folder, check=True, stdout=sys.stderr)

@@ -148,8 +148,9 @@ def crowd(binary: Path, folder: Path, seconds: float) -> Table:
             for sent in count(0, size):
                 if time.perf_counter() >= until:
                     break
-                batch = duckdb.sql(ledger.calls(sent, sent + size, 100_000)).to_arrow_table()
-                cursor.adbc_ingest("calls", batch, mode="append")
+                batch = duckdb.sql(ledger.calls(sent, sent + size, 100_000))
+                assert batch is not None
+                cursor.adbc_ingest("calls", batch.to_arrow_table(), mode="append")
         times = sorted(each for asker in askers for each in asker.result())
         await_calls(weir, sent)
         peak = weir.process.peak_bytes()

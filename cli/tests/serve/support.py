@@ -1,5 +1,6 @@
 """A temporary folder, a server in it, and its clients."""
 
+import atexit
 import json
 import os
 import subprocess
@@ -121,6 +122,7 @@ class Place:
                 env=self.environment | environment,
                 stderr=log,
             )
+        atexit.register(self.process.kill)
         self.cleanup(self.process.wait)
         self.cleanup(self.process.kill)
         eventually("the address", lambda: address.exists() or self.process.poll() is not None)

@@ -1,7 +1,7 @@
 import json
 
 import pyarrow as pa
-from support import Case, Plain, eventually, metered, rows
+from support import Case, Place, Plain, eventually, metered, rows
 
 WRITES = [
     "COPY usage TO 'leak.csv'",
@@ -34,7 +34,7 @@ ONLY_ACMES = {
     ],
     "SELECT count(*) FROM (SELECT * FROM usage LIMIT 5)": [(3,)],
     """WITH RECURSIVE r AS (SELECT 1 AS n UNION ALL SELECT n + calls FROM r, usage WHERE n < 3)
-       SELECT count(*) FROM r""": [(13,)],
+       SELECT count(n) FROM r""": [(13,)],
     # On globex's rows these would fail, and quote the project.
     "SELECT count(*) FROM usage WHERE CAST(project AS int) = 17": [(3,)],
     "SELECT count(*) FROM usage_ledger WHERE project::int > 0 AND calls > 0": [(3,)],
@@ -152,6 +152,24 @@ class Access(Case):
     def test_a_ticket_serves_only_its_token(self):
         info = Plain(self.place.flight, self.token).plan("SELECT * FROM usage")
         self.assertRaisesRegex(Exception, "unknown", Plain(self.place.flight, self.acmes).open, info)
+
+
+class Billing(Case):
+    def test_a_customer_sees_their_invoices_and_no_margin(self):
+        place = Place(self.addCleanup, {})
+        place.weir("init", "billing")
+        place.weir("run", "billing.yaml")
+        place.weir("bill", "close", "2026-08", "--account", "globex")
+        place.weir("bill", "close", "2026-08", "--account", "initech")
+        operator = place.serve().connect(place.token())
+        globex = place.connect(place.token("--account", "globex"))
+        for table in ("invoices", "invoice_lines"):
+            accounts = f"SELECT DISTINCT account FROM {table} ORDER BY 1"
+            self.assertEqual(rows(operator, accounts), [("globex",), ("initech",)])
+            self.assertEqual(rows(globex, accounts), [("globex",)])
+        for table in ("margin", "bill_closings"):
+            self.assertTrue(rows(operator, f"SELECT * FROM {table}"))
+            self.refused(globex, f"SELECT * FROM {table}", "unknown table")
 
 
 class Records(Case):

@@ -88,7 +88,8 @@ class Limits(Case):
         for client, status in ((stranger, 3), (plain, 1)):
             (answer,) = client.client.do_action(action, client.options)
             self.assertEqual(answer.body, pa.py_buffer(bytes([8, status])))
-        self.assertRaisesRegex(Exception, "cancelled", reader.read_all)
+        # `read_all` would turn the cancellation into a KeyboardInterrupt.
+        self.assertRaisesRegex(Exception, "cancelled", reader.read_chunk)
         self.await_status(ENDLESS, ["cancelled"])
 
     def test_32_clients_see_whole_epochs_during_ingestion(self):
