@@ -14,6 +14,7 @@ use datafusion::prelude::DataFrame;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use weir_engine::config::OneOrMany;
+use weir_engine::grants::{Lineage, Secrecy};
 use weir_engine::pipeline::{Planner, Slot, frame};
 use weir_engine::store::fingerprint;
 use weir_engine::{Edge, Error, Output, Problem, Reference, Result, Step, View, hidden};
@@ -69,7 +70,16 @@ impl Step for Balances {
 
         let new = scan(&planner.read(&balances, View::New)?)?;
         let alerts = output(Edge::Append, Alert::schema(), vec![new.clone()], Alerts { new, thresholds })?;
-        planner.add(Output { suffix: "_alerts", ..alerts }).map(drop)
+        planner.add(Output { suffix: "_alerts", ..alerts })?;
+
+        // Amounts are in the customer's prices. The stored totals hold providers' costs.
+        let secrecy = |name: &str| match name.starts_with(hidden::PREFIX) || name == "unpriced_calls" {
+            true => Secrecy::Withheld,
+            false => Secrecy::Own,
+        };
+        planner.declares("", Lineage::declared(&Balance::schema(), secrecy));
+        planner.declares("_alerts", Lineage::declared(&Alert::schema(), secrecy));
+        Ok(())
     }
 }
 

@@ -28,8 +28,13 @@ pub async fn add_each<S: DeserializeOwned + Default, T: DeserializeOwned>(
     for (index, row) in rows(session, query, &place).await?.into_iter().enumerate() {
         let whose = row.get("account").and_then(Value::as_str).map(|name| format!(", of `{name}`"));
         let item = serde_json::from_value(Value::Object(row)).map_err(|error| {
-            Problem::new(error.to_string().replace("field", "column"))
-                .help("choose or rename columns with SELECT")
+            match error.to_string().split_once(" field ") {
+                Some((fault @ ("unknown" | "missing"), rest)) => {
+                    Problem::new(format!("{fault} column {rest}"))
+                        .help("choose or rename columns with SELECT")
+                }
+                _ => Problem::new(error.to_string()),
+            }
         });
         item.and_then(&mut add).map_err(|problem| {
             let message = format!("row {}{}: {}", index + 1, whose.unwrap_or_default(), problem.message);

@@ -8,9 +8,10 @@ prices: {models: [{model: m, input: 0, output: 1000000}]}
 meters:
   largest: {value: output_tokens, aggregate: max}
   seconds: {event: seconds}
+  models: {value: model, aggregate: unique}
 plans:
   pro: {currency: USD, budget: 100, charges: [{meter: model_cost, cost_plus: 2}, {meter: seconds, unit_price: 1}]}
-  prepaid: {currency: USD, prepaid: true, charges: [{meter: largest, unit_price: 1}]}
+  prepaid: {currency: USD, prepaid: true, charges: [{meter: largest, unit_price: 1}, {meter: models, unit_price: 9, included: 1}]}
 subscriptions:
   - {account: acme, plan: pro, start: 2026-01-01}
   - {account: globex, plan: prepaid, start: 2026-01-01}
@@ -80,6 +81,6 @@ fn a_followed_balance_draws_on_credit_and_agrees_with_the_invoice() {
     sandbox.bill("close 2026-01 --account globex").exits(0);
     assert_eq!(
         sandbox.sql("SELECT kind, amount FROM invoice_lines ORDER BY line"),
-        ["usage,10", "credit,-10"]
+        ["usage,10", "usage,0", "credit,-10"]
     );
 }

@@ -1,6 +1,7 @@
 //! What holds an invoice back.
 
 use super::{SETTINGS, shop};
+use crate::support::eventually;
 
 #[test]
 fn a_blocked_account_waits_and_the_rest_do_not() {
@@ -79,4 +80,35 @@ fn neither_a_running_month_nor_an_absurd_amount_can_be_closed() {
     sandbox.bill("close 2999-01 --account globex").exits(3).says("2999-01 has not ended");
     sandbox.bill("waive 2999-01 open --reason hurry").exits(2);
     sandbox.bill("preview 2999-01 --account globex").exits(0).says("1 invoice drafted");
+}
+
+#[test]
+fn input_that_cannot_be_looked_at_blocks_while_it_lags() {
+    let sandbox = shop(SETTINGS);
+    sandbox.log(1, "acme", "01-05", "m", 1);
+    sandbox.edit(
+        "p.yaml",
+        "type: file, path: events.csv",
+        "type: http, listen: '127.0.0.1:0', token: {file: token}",
+    );
+    sandbox.write("token", "a token that is long enough");
+    sandbox.run().exits(0);
+    sandbox.bill("preview 2026-01").exits(0);
+    let note = ".weir/pipelines/billing/status.json";
+    sandbox.edit(note, "\"bytes\":0", "\"bytes\":9");
+    sandbox.bill("preview 2026-01").exits(3).says("is behind");
+    let _running = sandbox.following();
+    eventually("a close beside the server", || sandbox.bill("close 2026-01").code == Some(0));
+}
+
+#[test]
+fn a_table_that_has_dropped_rows_is_not_billed_from() {
+    let sandbox = shop(&format!(
+        "{}meters: {{s: {{event: s}}}}",
+        SETTINGS.replace("model_cost, cost_plus", "s, unit_price")
+    ));
+    sandbox.edit("p.yaml", "input: usage_events}", "input: usage_events, retain: 1d}");
+    sandbox.append("events.csv", "acme,2026-01-02,s,,1\n");
+    sandbox.run().exits(0);
+    sandbox.bill("close 2026-01").exits(1).says("lost its old rows");
 }

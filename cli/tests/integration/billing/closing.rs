@@ -3,7 +3,13 @@
 use std::process::Stdio;
 
 use super::{SETTINGS, shop};
-use crate::support::finish;
+use crate::support::{Sandbox, finish};
+
+fn ledger_files(sandbox: &Sandbox) -> Vec<std::path::PathBuf> {
+    let files = std::fs::read_dir(sandbox.path(".weir/pipelines/billing/files")).unwrap().map(Result::unwrap);
+    let is_ledger = |name: &str| name.starts_with("usage-") && name.ends_with(".parquet");
+    files.filter(|file| is_ledger(&file.file_name().to_string_lossy())).map(|file| file.path()).collect()
+}
 
 #[test]
 fn late_events_and_new_prices_become_adjustments_that_explain_themselves() {
@@ -47,10 +53,7 @@ fn a_closed_month_is_read_again_only_if_it_may_have_changed() {
     sandbox.log(0, "acme", "01-04", "m", 1);
     sandbox.log(1, "acme", "01-05", "m", 1);
     sandbox.run().exits(0);
-    let files = std::fs::read_dir(sandbox.path(".weir/pipelines/billing/files")).unwrap();
-    let mut files = files.map(|file| file.unwrap().path());
-    let is_ledger = |name: &str| name.starts_with("usage-") && name.ends_with(".parquet");
-    let january = files.find(|path| is_ledger(&path.file_name().unwrap().to_string_lossy())).unwrap();
+    let january = ledger_files(&sandbox).remove(0);
     sandbox.bill("close 2026-01").exits(0);
     sandbox.log(2, "acme", "02-05", "m", 1);
     sandbox.run().exits(0);
@@ -154,4 +157,22 @@ fn a_close_that_is_killed_loses_and_doubles_nothing() {
         ),
         [format!("{all},{all},{all},INV-{all:06},{0},{0}", 20 * all + 2)]
     );
+}
+
+#[test]
+fn a_line_keeps_its_rows_when_the_ledger_is_compacted() {
+    let sandbox = shop(SETTINGS);
+    sandbox.write("p.yaml", format!("epoch_size: 1{}", sandbox.read("p.yaml")));
+    (0..3).for_each(|id| sandbox.log(id, "acme", "01-05", "m", 1));
+    sandbox.run().exits(0);
+    sandbox.bill("close 2026-01").exits(0);
+    let explained = || sandbox.bill("explain INV-000001 2 --format csv").exits(0).rows();
+    let before = explained();
+    assert_eq!(before.len(), 3);
+    (2..12).for_each(|id| sandbox.log(id, "acme", "01-05", "m", 2));
+    sandbox.run().exits(0);
+    assert!(ledger_files(&sandbox).len() < 13, "nothing was compacted");
+    assert_eq!(explained(), before);
+    sandbox.bill("close 2026-02").exits(0);
+    assert_eq!(sandbox.sql("SELECT amount FROM invoice_lines WHERE kind = 'adjustment'"), ["38"]);
 }

@@ -7,6 +7,9 @@ mod properties;
 
 use std::fs;
 
+use weir_engine::store::Store;
+use weir_engine::{Engine, Principal};
+
 use crate::support::{Outcome, Sandbox, repository};
 
 const PIPELINE: &str = "
@@ -118,4 +121,33 @@ fn the_guide_goes_from_the_samples_to_an_explained_invoice() {
     let line = sandbox.sql("SELECT number || ' ' || line FROM invoice_lines WHERE corrects = '2026-08'");
     let calls = sandbox.bill(&format!("explain {} --format csv", line[0])).exits(0).rows();
     assert!(matches!(&calls[..], [call] if call.ends_with("calls/late.jsonl,1")), "{calls:?}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_customer_sees_their_invoices_and_balance_but_no_margin() {
+    let sandbox = Sandbox::new();
+    sandbox.weir(&["init", "billing"]).exits(0);
+    sandbox.weir(&["run", "billing.yaml"]).exits(0);
+    sandbox.bill("close 2026-08").exits(0);
+    let engine = Engine::new(weir_server::registry(), Some(&sandbox.path("weir.yaml")), None).unwrap();
+    let rows = async |principal: &Principal, query: &str| {
+        let session =
+            engine.session(principal, Store::new(sandbox.path(".weir")).snapshot().unwrap()).unwrap();
+        Some(session.sql(query).await.ok()?.count().await.unwrap())
+    };
+    let acme = Principal { account: Some("acme".into()), ..Principal::default() };
+    let cases = [
+        ("total FROM invoices", Some(1)),
+        ("amount FROM invoice_lines", Some(5)),
+        ("spend, state FROM balances", Some(2)),
+        ("threshold FROM alerts", Some(3)),
+        ("weir_usage FROM balances", None),
+        ("account FROM margin", None),
+        ("account FROM bill_closings", None),
+    ];
+    for (query, expected) in cases {
+        assert_eq!(rows(&acme, &format!("SELECT {query}")).await, expected, "{query}");
+    }
+    let analyst = Principal { tables: Some(["margin".to_owned()].into()), ..Principal::default() };
+    assert_eq!(rows(&analyst, "SELECT * FROM margin WHERE status = 'closed' AND cost > 0").await, Some(3));
 }
