@@ -49,6 +49,7 @@ lint() {
     "$python/bin/ruff" check --config pyproject.toml . ../cli/tests
     "$python/bin/ruff" format --check --config pyproject.toml . ../cli/tests
     "$python/bin/mypy"
+    "$python/bin/mypy" ../cli/tests/billing
 }
 
 case "${1:-}" in

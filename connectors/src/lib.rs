@@ -11,6 +11,7 @@ pub mod listen;
 pub mod messages;
 mod otlp;
 mod push;
+pub mod stripe;
 pub mod time;
 
 use std::sync::Arc;

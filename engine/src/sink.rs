@@ -47,6 +47,12 @@ pub trait Sink: Send + Sync {
 
     fn takes(&self) -> Takes;
 
+    /// For a sink of whole tables that wants few deliveries: how long to wait before each while
+    /// followed. A bounded run then makes one, at its end.
+    fn pause(&self) -> Option<std::time::Duration> {
+        None
+    }
+
     /// After a failure or a crash the same delivery comes again, with the same rows in the same order,
     /// and must not add them twice. While followed, an [`crate::Error::Unavailable`] is retried for ever.
     async fn publish(&self, delivery: Delivery) -> Result<()>;
@@ -64,6 +70,8 @@ pub struct Delivery {
     pub rows: DataFrame,
     /// A private file, absent at first, for what the sink must know when a delivery comes again.
     pub notes: PathBuf,
+    /// The data folder, for a sink that keeps a [`crate::store::Journal`].
+    pub store: crate::store::Store,
     /// Set when `rows` are the latest versions of keyed rows.
     pub updates: Option<Updates>,
 }

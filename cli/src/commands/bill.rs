@@ -12,6 +12,7 @@ use weir_engine::output::Format;
 use weir_operators::billing::{Invoice, Line, Month, Number, Record};
 use weir_server::billing::{Blocker, Books, Cause, Desk, Draft, INVOICES, LINES};
 
+use super::bill_export::{Export, Reconcile, export, reconcile};
 use crate::Exit;
 use crate::arguments::{Common, Rows};
 use crate::printing::{RowPrinter, count, note};
@@ -89,6 +90,11 @@ pub enum Bill {
         #[command(flatten)]
         rows: Rows,
     },
+    /// Write issued invoices as CSV, Parquet, FOCUS or HTML, or send usage to Stripe
+    #[command(subcommand)]
+    Export(Export),
+    /// Compare the ledger with a provider's cost export, by day and model
+    Reconcile(Reconcile),
 }
 
 #[derive(Args)]
@@ -103,6 +109,8 @@ pub struct Scope {
 pub async fn bill(common: &Common, command: Bill) -> Result<Exit> {
     let (engine, store) = (common.engine(None)?, common.store());
     match command {
+        Bill::Export(what) => export(&engine, &store, what).await,
+        Bill::Reconcile(arguments) => reconcile(&engine, &store, arguments).await,
         Bill::Preview { scope, lines, rows } => {
             let draft =
                 Draft::new(&Desk::open(&engine, &store).await?, &store, scope.month, &scope.accounts).await?;
@@ -163,7 +171,7 @@ pub async fn bill(common: &Common, command: Bill) -> Result<Exit> {
     }
 }
 
-fn exit(is_blocked: bool) -> Exit {
+pub(super) fn exit(is_blocked: bool) -> Exit {
     if is_blocked { Exit::Incomplete } else { Exit::Done }
 }
 
@@ -222,7 +230,7 @@ fn print_lines(rows: &Rows, lines: RecordBatch, first: &[&str]) -> Result<()> {
     print(rows, lines, &[first, LINE_COLUMNS].concat())
 }
 
-fn print(rows: &Rows, mut batch: RecordBatch, for_people: &[&str]) -> Result<()> {
+pub(super) fn print(rows: &Rows, mut batch: RecordBatch, for_people: &[&str]) -> Result<()> {
     if rows.format()? == Format::Table {
         let columns = for_people.iter().map(|name| batch.schema_ref().index_of(name));
         batch = batch.project(&columns.collect::<Result<Vec<_>, _>>()?)?;

@@ -1,6 +1,7 @@
 //! One module for each group of commands.
 
 pub mod bill;
+mod bill_export;
 pub mod pipeline;
 pub mod prices;
 pub mod schema;

@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
+from typing import Any
 
 from reference import Books, Invoice, Keys, Line, Lines, Month, Terms
 from scenario import Call, Event, Scenario
@@ -27,6 +28,8 @@ sinks:
   usage_events: {type: table, input: events}
 """
 KINDS = ["fee", "usage", "discount", "minimum", "cap", "credit"]
+# By number: the account, the period with its bounds, and the amounts.
+Issued = dict[str, tuple[str, str, datetime, datetime, Invoice]]
 
 
 def weir(*arguments: str) -> str:
@@ -50,13 +53,15 @@ def write(records: list[Call | Event], first: int) -> None:
             response = {"id": f"chatcmpl-Test{number:025}", "model": record.model, "usage": usage}
             calls.append(json.dumps({"account": record.account, "event_time": at, "response": response}))
         else:
-            events.append(f"e{number},{at},{record.account},{record.meter},{record.quantity},{record.project or ''}")
+            events.append(
+                f"e{number},{at},{record.account},{record.meter},{record.quantity},{record.project or ''}"
+            )
     for path, lines in ((Path(f"calls/{first}.jsonl"), calls), (Path(f"events/{first}.csv"), events)):
         path.parent.mkdir(exist_ok=True)
         path.write_text("\n".join(lines) + "\n")
 
 
-def issued() -> dict[str, tuple[str, str, datetime, datetime, Invoice]]:
+def issued() -> Issued:
     lines: dict[str, Lines] = defaultdict(dict)
     adjustments: dict[str, dict[Month, Lines]] = defaultdict(lambda: defaultdict(dict))
     sums: dict[str, Decimal] = defaultdict(Decimal)
@@ -72,11 +77,14 @@ def issued() -> dict[str, tuple[str, str, datetime, datetime, Invoice]]:
             json.dumps(json.loads(row["dimensions"] or "{}"), sort_keys=True),
             row["tier"],
         )
-        home = lines[row["number"]]
         if row["corrects"]:
+            # A new price gives two adjustments, which the reference knows by their sum.
             home = adjustments[row["number"]][int(row["corrects"][:4]), int(row["corrects"][5:])]
-        assert line not in home, f"twice: {row}"
-        home[line] = Decimal(row["amount"])
+            if amount := home.pop(line, 0) + row["amount"]:
+                home[line] = Decimal(amount)
+        else:
+            assert line not in lines[row["number"]], f"twice: {row}"
+            lines[row["number"]][line] = Decimal(row["amount"])
     invoices = {}
     for row in query("SELECT * FROM invoices"):
         number = row["number"]
@@ -87,8 +95,10 @@ def issued() -> dict[str, tuple[str, str, datetime, datetime, Invoice]]:
     return invoices
 
 
-def facts(invoice: Invoice) -> dict[object, Decimal]:
-    corrections = {(month, line): amount for month, of in invoice.adjustments.items() for line, amount in of.items()}
+def facts(invoice: Invoice) -> dict[Any, Decimal]:
+    corrections = {
+        (month, line): amount for month, of in invoice.adjustments.items() for line, amount in of.items()
+    }
     return {**invoice.lines, **corrections, "subtotal": invoice.subtotal, "tax": invoice.tax}
 
 
@@ -99,7 +109,7 @@ def main(seed: int) -> None:
     Path("p.yaml").write_text(PIPELINE)
     books = {account: Books() for account in sorted(scenario.accounts)}
     records: list[Call | Event] = []
-    expected = {}
+    expected: Issued = {}
     # An odd seed skips March, and closes it after April.
     order = [1, 2, 4, 3, 5] if seed % 2 else [1, 2, 3, 4, 5]
     for step, number in enumerate(order):
@@ -118,7 +128,12 @@ def main(seed: int) -> None:
         weir("bill", "close", name)
         for account, book in books.items():
             terms = Terms(scenario.settings, account)
-            rows = [row for record in records if record.account == account for row in record.rows(scenario.settings)]
+            rows = [
+                row
+                for record in records
+                if record.account == account
+                for row in record.rows(scenario.settings)
+            ]
             if invoice := book.close(terms, month, rows):
                 expected[f"INV-{len(expected) + 1:06}"] = (account, name, *terms.bounds(month), invoice)
 
@@ -137,7 +152,9 @@ def main(seed: int) -> None:
 
     invoices = [invoice for *_, invoice in expected.values()]
     billed = Counter(line.kind for invoice in invoices for line in invoice.lines)
-    adjusted = Counter(line.kind for invoice in invoices for of in invoice.adjustments.values() for line in of)
+    adjusted = Counter(
+        line.kind for invoice in invoices for of in invoice.adjustments.values() for line in of
+    )
     assert all(billed[kind] and adjusted[kind] for kind in KINDS), f"too tame: {billed}, {adjusted}"
     print(f"{len(invoices)} invoices agree, with {billed.total()} lines and {adjusted.total()} adjustments")
 

@@ -302,6 +302,7 @@ class Books:
                     adjustments[closed] = changed
             self.billed = again
         if not adjustments and not any(terms.segments(month)):
+            self.billed[month] = {}
             return None
         lines = self.billed[month] = terms.rate(month, rows, list(self.billed.values()))
         subtotal = total(lines) + sum(map(total, adjustments.values()))

@@ -21,7 +21,15 @@ METERS: Keys = {
     "seats": {"event": "sign_in", "aggregate": "unique", "dimensions": {"project": "project"}},
 }
 # A period's usual quantity, so that allowances, tiers and limits fall on both sides of it.
-USUAL = {"model_cost": 5, "output": 50000, "long_calls": 8, "sandbox": 4000, "peak": 90, "stored": 60, "seats": 4}
+USUAL = {
+    "model_cost": 5,
+    "output": 50000,
+    "long_calls": 8,
+    "sandbox": 4000,
+    "peak": 90,
+    "stored": 60,
+    "seats": 4,
+}
 
 
 class Call(NamedTuple):
@@ -119,7 +127,7 @@ class Scenario(random.Random):
             is_money = meter == "model_cost"
             charge["included"] = self.money(2, currency) if is_money else self.number(USUAL[meter] / 3, 0)
         if self.chance(0.35):
-            charge["by"] = list(METERS.get(meter, METERS["output"])["dimensions"])
+            charge["by"] = list(METERS[meter]["dimensions"]) if meter in METERS else ["model"]
         return charge
 
     def version(self, currency: str) -> Keys:
@@ -133,7 +141,7 @@ class Scenario(random.Random):
         return {"fee": fee, "charges": charges}
 
     def add_plan(self, currency: str) -> str:
-        plan = {"currency": currency} | self.version(currency) | self.limits(50, currency)
+        plan: Keys = {"currency": currency} | self.version(currency) | self.limits(50, currency)
         if USD_RATES[currency]:
             plan["usd_rate"] = USD_RATES[currency]
         plan["changes"] = []

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use indexmap::IndexMap;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
-use reqwest::{Certificate, Client, Response, StatusCode, Url, redirect};
+use reqwest::{Certificate, Client, RequestBuilder, Response, StatusCode, Url, redirect};
 use schemars::JsonSchema;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
@@ -35,6 +35,12 @@ pub struct HttpConnection {
     headers: IndexMap<String, Secret>,
     /// A PEM file of the certificates to trust, in place of the system's.
     ca: Option<ConfigPath>,
+}
+
+impl HttpConnection {
+    pub fn with_token(url: String, token: Secret) -> Self {
+        Self { url, token: Some(token), headers: IndexMap::new(), ca: None }
+    }
 }
 
 impl Connection for HttpConnection {
@@ -125,7 +131,6 @@ impl Endpoint {
     /// Secrets are read each time, so that a file's can be rotated during a run.
     fn headers(&self) -> Result<HeaderMap> {
         let mut headers = HeaderMap::new();
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/x-ndjson"));
         let token = self.connection.token.iter().map(|token| (AUTHORIZATION.as_str(), "Bearer ", token));
         let others = self.connection.headers.iter().map(|(name, secret)| (name.as_str(), "", secret));
         for (name, prefix, secret) in token.chain(others) {
@@ -144,6 +149,34 @@ impl Endpoint {
 
     /// Sets `too_large` if it fails because the receiver takes no body of this size.
     pub async fn post(&self, key: &str, body: Bytes, too_large: &mut bool) -> Result<()> {
+        let fill = |request: RequestBuilder| {
+            request
+                .header(CONTENT_TYPE, "application/x-ndjson")
+                .header("idempotency-key", key)
+                .body(body.clone())
+        };
+        let response = self.send(fill, &mut false).await?;
+        let status = response.status();
+        if status.is_success() {
+            read_answer(response).await;
+            return Ok(());
+        }
+        *too_large = status == StatusCode::PAYLOAD_TOO_LARGE;
+        let help = match status {
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => "; check its `token` and `headers`",
+            StatusCode::PAYLOAD_TOO_LARGE => "; lower the sink's `max_body`",
+            _ if status.is_redirection() => "; redirects are not followed, so give the final `url`",
+            _ => "",
+        };
+        Err(Error::Refused(format!("{}{help}", self.answered(status))))
+    }
+
+    /// Tries until an answer is final. Sets `in_doubt` if an attempt that failed may have taken effect.
+    pub async fn send(
+        &self,
+        fill: impl Fn(RequestBuilder) -> RequestBuilder,
+        in_doubt: &mut bool,
+    ) -> Result<Response> {
         let (client, headers, name) = (self.client()?, self.headers()?, &self.name);
         let mut failure = None;
         for pause in [Duration::ZERO].into_iter().chain(PAUSES) {
@@ -157,39 +190,24 @@ impl Endpoint {
             if !pause.max(asked).is_zero() {
                 tokio::time::sleep(asked.max(pause.mul_f64(0.5 + fastrand::f64() / 2.0))).await;
             }
-            let request =
-                client.post(self.url.clone()).headers(headers.clone()).header("idempotency-key", key);
-            failure = Some(match request.body(body.clone()).send().await {
-                Ok(response) if response.status().is_success() => {
-                    drain(response).await;
-                    return Ok(());
-                }
+            failure = Some(match fill(client.post(self.url.clone())).headers(headers.clone()).send().await {
+                Ok(response) if !may_pass(response.status()) => return Ok(response),
                 Ok(response) => {
-                    *too_large = response.status() == StatusCode::PAYLOAD_TOO_LARGE;
-                    self.judge(&response)?
+                    *in_doubt |= response.status() != StatusCode::TOO_MANY_REQUESTS;
+                    *lock(&self.not_before) = Instant::now() + retry_after(&response).unwrap_or_default();
+                    self.answered(response.status())
                 }
-                Err(error) => self.describe(error),
+                Err(error) => {
+                    *in_doubt |= !error.is_connect();
+                    self.describe(error)
+                }
             });
         }
         Err(Error::Unavailable(failure.unwrap_or_default()))
     }
 
-    /// Describes a refusal that may pass. Any other is an error.
-    fn judge(&self, response: &Response) -> Result<String> {
-        let status = response.status();
-        let answered = format!("`{}` answered {status}", self.name);
-        // A receiver of idempotency keys answers 409 while an earlier attempt is still in progress.
-        if matches!(status.as_u16(), 408 | 409 | 425 | 429 | 500 | 502..=504 | 506..) {
-            *lock(&self.not_before) = Instant::now() + retry_after(response).unwrap_or_default();
-            return Ok(answered);
-        }
-        let help = match status {
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => "; check its `token` and `headers`",
-            StatusCode::PAYLOAD_TOO_LARGE => "; lower the sink's `max_body`",
-            _ if status.is_redirection() => "; redirects are not followed, so give the final `url`",
-            _ => "",
-        };
-        Err(Error::Refused(format!("{answered}{help}")))
+    pub fn answered(&self, status: StatusCode) -> String {
+        format!("`{}` answered {status}", self.name)
     }
 
     fn describe(&self, error: reqwest::Error) -> String {
@@ -199,14 +217,20 @@ impl Endpoint {
     }
 }
 
-/// Reads a short answer to its end, which lets the connection be used again.
-async fn drain(mut response: Response) {
-    let mut length = 0;
-    while length < 1 << 16
+/// A receiver of idempotency keys answers 409 while an earlier attempt is still in progress.
+fn may_pass(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 408 | 409 | 425 | 429 | 500 | 502..=504 | 506..)
+}
+
+/// Reads a short answer to its end, which also lets the connection be used again.
+pub async fn read_answer(mut response: Response) -> Vec<u8> {
+    let mut answer = Vec::new();
+    while answer.len() < 1 << 16
         && let Ok(Some(piece)) = response.chunk().await
     {
-        length += piece.len();
+        answer.extend_from_slice(&piece);
     }
+    answer
 }
 
 fn retry_after(response: &Response) -> Option<Duration> {

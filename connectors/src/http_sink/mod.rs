@@ -1,7 +1,7 @@
 //! The `http` sink: rows as JSON Lines, in requests that a receiver can tell from their repeats.
 
 mod cuts;
-mod endpoint;
+pub(crate) mod endpoint;
 
 use std::sync::{Arc, Mutex};
 

@@ -149,6 +149,9 @@ impl Publisher {
         let backoff = backoff.with_jitter().without_max_times();
         let mut delays = backoff.build();
         loop {
+            if let Some(pause) = self.sink.pause() {
+                wait_unless_run_ends(&mut commits, if retries { pause } else { Duration::MAX }).await;
+            }
             let is_last_try = commits.has_changed().is_err();
             commits.mark_unchanged();
             let delivered = self.deliver().await;
@@ -166,8 +169,7 @@ impl Publisher {
                         )));
                     }
                     self.board.failed(&Error::Unavailable(error));
-                    let run_ends = async { while commits.changed().await.is_ok() {} };
-                    tokio::time::timeout(delays.next().unwrap_or_default(), run_ends).await.ok();
+                    wait_unless_run_ends(&mut commits, delays.next().unwrap_or_default()).await;
                 }
             }
         }
@@ -235,7 +237,8 @@ impl Publisher {
         let (owner, instance, replaces) =
             (self.owner_name.clone(), state.instance.clone(), published.is_none() || self.is_whole());
         let notes = self.owner.progress_path(&self.name, &self.destination).with_extension("notes");
-        self.sink.publish(Delivery { owner, instance, epoch, replaces, rows, notes, updates }).await?;
+        let store = self.owner.store.clone();
+        self.sink.publish(Delivery { owner, instance, epoch, replaces, rows, notes, store, updates }).await?;
         crate::store::fail_point("after-publish");
         self.record(Progress { published: Some(epoch), begun: None })?;
         Ok(true)
@@ -257,6 +260,10 @@ impl Publisher {
         let deleted = retracted.join_on(standing, JoinType::LeftAnti, self.key.iter().map(same))?;
         Ok(deleted.sort(keys().map(|key| key.sort(true, true)).collect())?)
     }
+}
+
+async fn wait_unless_run_ends(commits: &mut watch::Receiver<()>, time: Duration) {
+    tokio::time::timeout(time, async { while commits.changed().await.is_ok() {} }).await.ok();
 }
 
 /// The epoch of the file that brings `files` to `bytes`, or else of the last one.

@@ -26,7 +26,7 @@ pub(crate) struct Folder {
 /// The right to commit to a pipeline's folder, held by one process at a time.
 pub(crate) struct Owner {
     pub folder: Folder,
-    pub(super) store: Store,
+    pub store: Store,
     _lock: File,
 }
 

@@ -68,6 +68,9 @@ impl Journal {
                 findings: Vec::new(),
                 files: Vec::new(),
             });
+            if let Some(merge) = super::upkeep::plan(history, next.epoch, None) {
+                merge.run(self.owner.folder.clone(), (*name).to_owned(), &[], true)?.apply(history);
+            }
             // Earlier files have nulls for columns that a later release adds.
             history.schema = encode_schema(&rows.schema());
             if rows.num_rows() > 0 {

@@ -50,6 +50,8 @@ impl FromStr for Month {
     }
 }
 
+config_from_text!(Month);
+
 impl fmt::Display for Month {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:04}-{:02}", self.0 / 12, self.0 % 12 + 1)

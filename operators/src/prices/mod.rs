@@ -24,6 +24,7 @@ pub use book::{PriceBook, Route};
 pub use call::Call;
 pub use config::{Percent, PricesConfig};
 pub use import::import;
+pub use names::{provider_name, served_by, undated_name};
 pub use pricer::{INPUTS, Priced, Pricer};
 pub use rates::Unit;
 pub use tariff::{Basis, Line, Quote, Status, Tariff};

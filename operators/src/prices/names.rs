@@ -58,6 +58,25 @@ pub(super) fn words(model: &str) -> (Vec<&str>, Vec<&str>) {
     words.partition(|word| word.starts_with(|c: char| c.is_ascii_digit()))
 }
 
+/// One name for all of a provider's spellings.
+pub fn provider_name(provider: &str) -> String {
+    providers::canonical(provider)
+}
+
+/// The provider that a call's record names, or else the one that its model implies.
+pub fn served_by(provider: Option<&str>, model: &str) -> String {
+    let implied = || providers::infer(&model.to_lowercase()).unwrap_or_default().to_owned();
+    provider.map_or_else(implied, providers::canonical)
+}
+
+/// A model's name without its snapshot, and a key that is equal for all ways to write that.
+pub fn undated_name(provider: &str, model: &str) -> (String, String) {
+    let name = spellings(provider, &model.trim().to_lowercase().replace(' ', "-")).pop().unwrap_or_default();
+    let (numbers, words) = words(&name);
+    let key = [words, numbers].concat().join(" ");
+    (name, key)
+}
+
 pub(super) fn without_geography(model: &str) -> Option<&str> {
     GEOGRAPHIES.iter().find_map(|prefix| model.strip_prefix(prefix))
 }

@@ -6,8 +6,11 @@ mod books;
 mod credit_note;
 mod draft;
 mod explain;
+pub mod export;
 mod issue;
 mod margin;
+pub mod reconcile;
+pub mod stripe;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -25,6 +28,8 @@ pub use self::draft::{Document, Draft};
 pub use self::explain::Explanation;
 
 pub(crate) fn register(registry: &mut Registry) {
+    registry.connection::<stripe::StripeConnection>();
+    registry.sink::<stripe::StripeSink>();
     registry.view("margin", "plans", Arc::new(margin::MarginTable));
 }
 
@@ -37,6 +42,7 @@ pub(crate) fn table_reference() -> String {
         ("balances_alerts", Alert::COLUMNS),
         (books::WAIVERS, Waiver::COLUMNS),
         (books::CLOSINGS, books::Closing::COLUMNS),
+        (stripe::EVENTS, stripe::Event::COLUMNS),
     ];
     tables.map(|(name, columns)| reference::columns(name, columns)).concat()
 }
