@@ -18,11 +18,13 @@ fn reconcile(sandbox: &Sandbox, export: &str, more: &[&str]) -> Outcome {
 #[test]
 fn each_export_is_compared_with_its_providers_calls_on_its_days() {
     let sandbox = ledger();
+    let openai =
+        reconcile(&sandbox, &case("openai.csv"), &[]).exits(3).says("openai, 2026-09-02 to 2026-09-04");
+    assert!(!openai.err.contains("rejected"), "{}", openai.err);
+    sandbox.write("zero.csv", "name,amount\na,0E-6176\nb,1.5\n");
+    assert_eq!(sandbox.sql("SELECT amount FROM file('zero.csv')"), ["0", "1.5"]);
     assert_eq!(
-        reconcile(&sandbox, &case("openai.csv"), &[])
-            .exits(3)
-            .says("openai, 2026-09-02 to 2026-09-04")
-            .rows(),
+        openai.rows(),
         [
             "2026-09-02,gpt-4o-mini,1,0,6.00015,6.00015,0,matches",
             "2026-09-03,gpt-4o-mini,1,0,6.00015,7.5,-1.49985,differs",

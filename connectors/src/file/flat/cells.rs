@@ -32,6 +32,8 @@ pub enum ColumnType {
     Integer,
     /// An exact number with up to 18 decimal places.
     Decimal,
+    /// A decimal that is rounded to 18 places, where `decimal` would reject it.
+    Money,
     /// A binary floating-point number.
     Float,
     /// `true` or `false`, `yes` or `no`, `1` or `0`.
@@ -66,6 +68,7 @@ impl From<ColumnType> for Kind {
             ColumnType::Text => Self::Text,
             ColumnType::Integer => Self::Integer,
             ColumnType::Decimal => Self::Decimal,
+            ColumnType::Money => Self::Money,
             ColumnType::Float => Self::Float,
             ColumnType::Boolean => Self::Boolean,
             ColumnType::Time => Self::Time,
@@ -304,6 +307,9 @@ impl Cells<'_> {
 /// How many decimal places a plain number needs.
 fn places(plain: &str) -> i64 {
     let (mantissa, exponent) = plain.split_once(['e', 'E']).unwrap_or((plain, "0"));
+    if !mantissa.contains(|digit| ('1'..='9').contains(&digit)) {
+        return 0;
+    }
     let written = mantissa.split_once('.').map_or(0, |(_, fraction)| fraction.trim_end_matches('0').len());
     written as i64 - i64::from(exponent.parse::<i32>().unwrap_or(i32::MIN))
 }

@@ -52,7 +52,7 @@ impl Costs {
         };
         let columns = [
             ("day", Some(need(DAYS, "day")?), ColumnType::Time),
-            ("cost", Some(need(COSTS, "cost")?), ColumnType::Decimal),
+            ("cost", Some(need(COSTS, "cost")?), ColumnType::Money),
             ("model", find(MODELS), ColumnType::Text),
             ("currency", find(CURRENCIES), ColumnType::Text),
         ];
