@@ -98,3 +98,15 @@ fn many_small_epochs_leave_few_files_and_the_same_rows() {
     assert_eq!(sandbox.sql("SELECT count(*), sum(output_tokens) FROM usage_ledger"), ["32,248"]);
     assert_eq!(sandbox.sql("SELECT count(*), count(DISTINCT line) FROM rejects"), ["24,24"]);
 }
+
+#[test]
+fn a_backfill_takes_files_in_the_order_of_their_names() {
+    let sandbox = Sandbox::with(
+        "name: p\nepoch_size: 1B\nsources: {rows: {type: file, path: logs, schema: {n: integer}}}\n\
+         steps: {first: {type: dedupe, input: keyed, by: part}, keyed: {type: sql, query: 'SELECT n, n % 4 AS part FROM rows'}}\n\
+         sinks: {first: {type: table, input: first}}",
+    );
+    (0..16).rev().for_each(|n| sandbox.write(&format!("logs/{n:02}.jsonl"), format!("{{\"n\":{n}}}\n")));
+    sandbox.run().exits(0).says("16 epochs");
+    assert_eq!(sandbox.sql("SELECT n FROM first ORDER BY n"), ["0", "1", "2", "3"]);
+}

@@ -232,8 +232,13 @@ impl Progress {
     /// Marks about `max_bytes` of known records as read.
     fn take(&self, draft: &mut Draft, max_bytes: u64, separator: Option<u8>) -> Result<Vec<Extent>> {
         let (mut extents, mut taken) = (Vec::new(), 0);
-        for stream in draft.streams.values_mut().filter(|stream| stream.read.offset < stream.known.0) {
-            let Some(input) = self.found.get(&stream.id).cloned() else { continue };
+        let unread = draft.streams.values_mut().filter(|stream| stream.read.offset < stream.known.0);
+        let mut unread: Vec<_> =
+            unread.filter_map(|stream| Some((self.found.get(&stream.id)?, stream))).collect();
+        // As within an epoch. Names tend to follow time, and stored files can be skipped only if rows do.
+        unread.sort_unstable_by_key(|(input, _)| input.path.as_os_str());
+        for (input, stream) in unread {
+            let input = input.clone();
             let end = survey::cut(&input, stream, max_bytes - taken, separator).map_err(input.failed())?;
             let start = std::mem::replace(&mut stream.read, end);
             let (stop, edited_until) = (Some(end.offset), stream.edited_until);

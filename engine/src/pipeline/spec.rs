@@ -24,7 +24,7 @@ pub(crate) struct Spec {
     #[schemars(with = "IndexMap<String, serde_json::Value>")]
     #[expect(dead_code, reason = "read from the tree, before this struct can be")]
     params: IndexMap<String, IgnoredAny>,
-    /// How much of each source one commit takes. Defaults to 1GiB or to all that was read before, whichever is more, and to 64MiB with `--follow`.
+    /// How much of each source one commit takes. With `--follow` it defaults to 64MiB. Otherwise a source that feeds a meter gives about a million records, and any other, or one in a pipeline with recomputed steps or watermarks, gives 1GiB or as much as it gave before, whichever is more.
     pub epoch_size: Option<Size>,
     /// How often `--follow` commits new input. Defaults to 250ms.
     pub epoch_interval: Option<Duration>,

@@ -84,12 +84,26 @@ impl Run {
             let files = next.histories.get(name).filter(fits).map_or(&[][..], |past| &past.files);
             self.bind(name, View::Previous, files, Rows::Raw);
         }
+        let mut computed: Vec<(&String, History, Staged)> = Vec::new();
         for name in self.layout.0.keys() {
-            if !(matches!(input, Input::Stored) && self.present_as_new(name, &next)) {
-                passing.extend(
-                    self.compute(name, portions.get(name).map(|taken| &taken.portion), &staging, &mut next)
-                        .await?,
-                );
+            if matches!(input, Input::Stored) && self.present_as_new(name, &next) {
+                continue;
+            }
+            let held = computed.iter().filter_map(|(.., staged)| staged.held.as_ref());
+            let held_bytes = held.map(|held| held.memory.size()).sum();
+            let portion = portions.get(name).map(|taken| &taken.portion);
+            let staged = self.compute(name, portion, &staging, &next, held_bytes).await;
+            let staged = staged.map_err(|error| self.failed(name, error))?;
+            computed.extend(staged.map(|(history, staged)| (name, history, staged)));
+        }
+        for name in self.layout.0.keys() {
+            [View::New, View::Current].into_iter().for_each(|view| self.graph.bind(name, view, None));
+        }
+        for (name, mut history, mut staged) in computed {
+            history.files.extend(staged.files().await.map_err(|error| self.failed(name, error))?);
+            match self.layout.0[name].kept {
+                true => drop(next.histories.insert(name.clone(), history)),
+                false => passing.extend(history.files.into_iter().map(|file| file.name)),
             }
         }
 
@@ -131,14 +145,16 @@ impl Run {
         );
     }
 
-    /// Binds the table's views for the plans that follow, staging its new rows if need be.
+    /// Binds the table's views for the plans that follow, staging its new rows if need be. The
+    /// history lacks the files that are still being written.
     async fn compute(
         &self,
         name: &str,
         portion: Option<&Portion>,
         staging: &Arc<Staging>,
-        next: &mut Manifest,
-    ) -> Result<Vec<String>> {
+        next: &Manifest,
+        held_bytes: usize,
+    ) -> Result<Option<(History, Staged)>> {
         let (table, used) = (&self.graph.tables[name], &self.layout.0[name]);
         let rows: Option<Arc<dyn TableProvider>> = match &table.origin {
             Origin::Source(_) => portion.map(|portion| Arc::clone(&portion.rows)),
@@ -147,7 +163,7 @@ impl Run {
         if !used.is_staged() {
             self.graph.bind(name, View::New, rows.clone());
             self.graph.bind(name, View::Current, rows);
-            return Ok(Vec::new());
+            return Ok(None);
         }
         let continues = |history: &&History| {
             used.kept
@@ -178,34 +194,37 @@ impl Run {
             columns: &history.columns,
             next_entry: history.next_entry,
             ordered: used.ordered,
+            needs_files: used.kept,
+            held_bytes,
         };
-        let staged = match rows {
-            Some(rows) => {
-                let written = stage.write(rows, &self.graph.session.state(), staging).await;
-                written.map_err(|error| {
-                    let message = format!(
-                        "`{}` failed, and this epoch was not committed: {}",
-                        table.component,
-                        crate::sql::without_values(&error)
-                    );
-                    if matches!(error, Error::Unavailable(_)) {
-                        Error::Unavailable(message)
-                    } else {
-                        Error::Refused(message)
-                    }
-                })?
-            }
+        let mut staged = match rows {
+            Some(rows) => stage.write(rows, &self.graph.session.state(), staging).await?,
             None => Staged::default(),
         };
         fail_point("after-staging");
-        bind(View::New, &staged.files, Rows::Raw);
-        extend(&mut history, table, staged);
-        bind(View::Current, &history.files, Rows::Standing(table.edge()));
-        if !used.kept {
-            return Ok(history.files.into_iter().map(|file| file.name).collect());
+        count(&mut history, table, &staged);
+        let held = staged.held.clone().map(|held| held as Arc<dyn TableProvider>);
+        if held.is_some() && !used.read_as_it_stands {
+            self.graph.bind(name, View::Current, held.clone().filter(|_| table.edge() == Edge::Replace));
+        } else {
+            let files = staged.files().await?;
+            bind(View::New, &files, Rows::Raw);
+            history.files.extend(files);
+            bind(View::Current, &history.files, Rows::Standing(table.edge()));
         }
-        next.histories.insert(name.to_owned(), history);
-        Ok(Vec::new())
+        if held.is_some() {
+            self.graph.bind(name, View::New, held);
+        }
+        Ok(Some((history, staged)))
+    }
+
+    fn failed(&self, table: &str, error: Error) -> Error {
+        let (component, cause) = (&self.graph.tables[table].component, crate::sql::without_values(&error));
+        let message = format!("`{component}` failed, and this epoch was not committed: {cause}");
+        match error {
+            Error::Unavailable(_) => Error::Unavailable(message),
+            _ => Error::Refused(message),
+        }
     }
 
     /// A source that went back to its beginning refills the tables that would otherwise double.
@@ -281,10 +300,9 @@ impl Run {
     }
 }
 
-fn extend(history: &mut History, table: &Table, staged: Staged) {
+fn count(history: &mut History, table: &Table, staged: &Staged) {
     history.next_entry = history.next_entry.max(staged.next_entry);
-    history.files.extend(staged.files);
-    for (finding, rows) in table.findings().iter().zip(staged.findings) {
+    for (finding, rows) in table.findings().iter().zip(staged.findings.iter().copied()) {
         match history.findings.iter_mut().find(|count| count.label == finding.label) {
             Some(count) => count.rows += rows,
             None => history.findings.push(Count {

@@ -87,8 +87,9 @@ impl Run {
         }
         self.start_upkeep()?;
         unavailable.inspect(|error| self.board.failed(error));
-        let limit = self.graph.epoch_size.unwrap_or(super::FOLLOWED_EPOCH_BYTES);
-        let is_full = |name: &str| portions.get(name).is_some_and(|portion| portion.bytes >= limit / 2);
+        let is_full = |name: &str| {
+            portions.get(name).is_some_and(|portion| portion.bytes >= self.epoch_bytes(name) / 2)
+        };
         let is_drained = |lag| matches!(lag, Some(Lag::Bytes(0) | Lag::Records(0)));
         Ok(self.sources().any(|(name, source)| is_full(name) && !is_drained(source.lag())))
     }

@@ -17,6 +17,8 @@ pub(super) struct Use {
     /// Its rows outlive the epoch, for a sink or for a step that looks back.
     pub kept: bool,
     pub looked_back_at: bool,
+    /// Some plan reads its standing rows, and so waits for the files of its new ones.
+    pub read_as_it_stands: bool,
     /// Some plan needs its new rows in their source's order.
     pub ordered: bool,
     pub columns: BTreeSet<usize>,
@@ -78,6 +80,7 @@ impl Layout {
                 input.looked_back_at |= slot.view == View::Previous
                     || (slot.view == View::Current && edge != Some(Edge::Replace));
                 input.kept |= input.looked_back_at;
+                input.read_as_it_stands |= slot.view == View::Current && edge != Some(Edge::Replace);
                 let is_recomputed = table.edge() == Edge::Replace && !name.ends_with(crate::clock::SUFFIX);
                 if slot.view == View::Current && edge != Some(Edge::Replace) && is_recomputed {
                     input.read_whole_by.insert(table.component.clone());

@@ -3,9 +3,11 @@
 mod edits;
 mod epoch;
 mod follow;
+mod held;
 mod layout;
 mod publish;
 mod replay;
+mod size;
 mod stage;
 mod status;
 mod unread;
@@ -27,10 +29,6 @@ pub(crate) use self::upkeep::trimmed_mark;
 use crate::pipeline::{Destination, Graph, Pipeline};
 use crate::store::{Count, Manifest, NamedTable, Owner, Snapshot, Store};
 use crate::{Backlog, Engine, Error, Opening, Principal, Problem, Request, Result, Source, Tally, Totals};
-
-/// A large epoch scans the state before it, so epochs grow with it to keep a backfill linear.
-const LEAST_EPOCH_BYTES: u64 = 1 << 30;
-const FOLLOWED_EPOCH_BYTES: u64 = 64 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
@@ -263,13 +261,9 @@ impl Run {
         let (mut portions, mut unavailable) = (Portions::new(), None);
         for (name, source) in self.sources() {
             let stored = self.state.sources.get(name);
-            let by_default = match self.graph.following {
-                true => FOLLOWED_EPOCH_BYTES,
-                false => stored.map_or(0, |stored| stored.counts.bytes).max(LEAST_EPOCH_BYTES),
-            };
             let request = Request {
                 position: stored.map(|stored| &stored.position),
-                max_bytes: self.graph.epoch_size.unwrap_or(by_default),
+                max_bytes: self.epoch_bytes(name),
                 starts_run,
                 consumers: self.layout.consumers(&self.graph, name),
                 scratch,

@@ -1,4 +1,5 @@
-//! Runs one table's plan into Parquet files, one for all of a small epoch.
+//! Runs one table's plan into Parquet files, one for all of a small epoch. Rows that fit in
+//! memory are encoded and synced beside the epoch's later plans.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
@@ -17,6 +18,7 @@ use datafusion::physical_plan::spill::get_record_batch_memory_size;
 use datafusion::physical_plan::{ExecutionPlanProperties, execute_stream_partitioned};
 use futures::{TryFutureExt, TryStreamExt};
 
+use super::held::Held;
 use crate::pipeline::{Table, frame};
 use crate::store::{DataFile, FileWriter, Staging};
 use crate::{Edge, Error, Result};
@@ -28,10 +30,23 @@ const INDEXED_FILE_ROWS: u64 = 1 << 22;
 
 #[derive(Default)]
 pub(super) struct Staged {
-    pub files: Vec<DataFile>,
+    /// All the new rows, if there are any and they fit.
+    pub held: Option<Arc<Held>>,
+    writing: Vec<SpawnedTask<Result<Vec<DataFile>>>>,
     /// By how much each of the table's findings grew.
     pub findings: Vec<i64>,
     pub next_entry: i64,
+}
+
+impl Staged {
+    /// Waits until the files are synced, and gives them up.
+    pub async fn files(&mut self) -> Result<Vec<DataFile>> {
+        let mut files = Vec::new();
+        for lane in self.writing.drain(..) {
+            files.extend(lane.await.map_err(|error| Error::Internal(error.to_string()))??);
+        }
+        Ok(files)
+    }
 }
 
 pub(super) struct Stage<'a> {
@@ -40,6 +55,10 @@ pub(super) struct Stage<'a> {
     pub columns: &'a [usize],
     /// Whether files, and rows within them, must keep the order of the plan's partitions.
     pub ordered: bool,
+    /// Whether rows that fit in memory need files as well.
+    pub needs_files: bool,
+    /// The memory that the epoch's earlier tables hold.
+    pub held_bytes: usize,
     pub next_entry: i64,
 }
 
@@ -51,6 +70,7 @@ struct Shared {
     next_entry: AtomicI64,
     findings: Vec<(Arc<dyn PhysicalExpr>, AtomicI64)>,
     indexed: &'static [&'static str],
+    ordered: bool,
     rows: AtomicUsize,
     /// The first partition's, which the others use too at first.
     first_lane: tokio::sync::Mutex<Lane>,
@@ -64,6 +84,7 @@ struct Shared {
 struct Lane {
     writer: Option<FileWriter>,
     held: Vec<RecordBatch>,
+    unwritten: Vec<RecordBatch>,
     files: Vec<DataFile>,
 }
 
@@ -94,12 +115,13 @@ impl Stage<'_> {
         });
         let pool = &state.runtime_env().memory_pool;
         let room = match pool.memory_limit() {
-            MemoryLimit::Finite(limit) => (limit / 8).saturating_sub(staging.held_bytes()),
+            MemoryLimit::Finite(limit) => (limit / 8).saturating_sub(self.held_bytes),
             _ => 0,
         };
         let shared = Arc::new(Shared {
             indexed: self.table.output().map_or(&[], |output| output.indexed),
-            rows: AtomicUsize::new(if self.ordered { SHARED_ROWS } else { 0 }),
+            ordered: self.ordered,
+            rows: AtomicUsize::new(0),
             first_lane: Default::default(),
             memory: MemoryConsumer::new("new rows").register(pool),
             room: AtomicUsize::new(room),
@@ -122,9 +144,25 @@ impl Stage<'_> {
         lanes.sort_by_key(|(number, _)| *number);
         let mut lanes: Vec<Lane> = lanes.into_iter().map(|(_, lane)| lane).collect();
         lanes.insert(0, std::mem::take(&mut *shared.first_lane.lock().await));
-        let files = shared.finish(lanes).await?;
-        let findings = shared.findings.iter().map(|(_, count)| count.load(Ordering::Relaxed)).collect();
-        Ok(Staged { files, findings, next_entry: shared.next_entry.load(Ordering::Relaxed) })
+        let batches: Vec<_> = lanes.iter_mut().flat_map(|lane| std::mem::take(&mut lane.held)).collect();
+        let held = (shared.room.load(Ordering::Relaxed) > 0 && !batches.is_empty()).then(|| {
+            let memory = shared.memory.split(shared.memory.size());
+            Arc::new(Held { schema: Arc::clone(&self.table.schema), batches, memory })
+        });
+        let is_needed = self.needs_files || held.is_none();
+        lanes.retain(|lane| {
+            lane.writer.is_some() || !lane.files.is_empty() || (is_needed && !lane.unwritten.is_empty())
+        });
+        let close = |lane| {
+            let shared = Arc::clone(&shared);
+            SpawnedTask::spawn_blocking(move || shared.close(lane))
+        };
+        Ok(Staged {
+            held,
+            writing: lanes.into_iter().map(close).collect(),
+            findings: shared.findings.iter().map(|(_, count)| count.load(Ordering::Relaxed)).collect(),
+            next_entry: shared.next_entry.load(Ordering::Relaxed),
+        })
     }
 }
 
@@ -141,53 +179,49 @@ impl Shared {
             }
             let batch = self.prepare(batch)?;
             self.count_findings(&batch)?;
-            match self.rows.fetch_add(batch.num_rows(), Ordering::Relaxed) < SHARED_ROWS || partition == 0 {
-                true => self.append(&mut *self.first_lane.lock().await, batch)?,
-                false => self.append(&mut own, batch)?,
+            let is_small = self.rows.fetch_add(batch.num_rows(), Ordering::Relaxed) < SHARED_ROWS;
+            match (is_small && !self.ordered) || partition == 0 {
+                true => self.append(&mut *self.first_lane.lock().await, batch, is_small)?,
+                false => self.append(&mut own, batch, is_small)?,
             }
         }
         Ok(own)
     }
 
-    fn append(&self, lane: &mut Lane, batch: RecordBatch) -> Result<()> {
-        let mut writer = match lane.writer.take() {
-            Some(open) => open,
-            None => self.staging.create_for(&self.name, &batch, self.indexed)?,
-        };
-        writer.write(&batch, self.numbering.map(|(_, sign)| sign))?;
-        let is_full = writer.rows() >= INDEXED_FILE_ROWS && !self.indexed.is_empty();
-        match is_full {
-            true => lane.files.push(writer.finish()?),
-            false => lane.writer = Some(writer),
-        }
+    fn append(&self, lane: &mut Lane, batch: RecordBatch, may_wait: bool) -> Result<()> {
         let size = get_record_batch_memory_size(&batch);
-        let fits = self.memory.size() + size <= self.room.load(Ordering::Relaxed);
-        if !is_full && fits && self.memory.try_grow(size).is_ok() {
-            lane.held.push(batch);
+        let fits = self.memory.size() + size <= self.room.load(Ordering::Relaxed)
+            && self.memory.try_grow(size).is_ok();
+        if fits {
+            lane.held.push(batch.clone());
         } else {
             self.room.store(0, Ordering::Relaxed);
             self.memory.free();
             lane.held.clear();
         }
+        lane.unwritten.push(batch);
+        if fits && may_wait { Ok(()) } else { self.encode(lane) }
+    }
+
+    fn encode(&self, lane: &mut Lane) -> Result<()> {
+        for batch in lane.unwritten.drain(..) {
+            let mut writer = match lane.writer.take() {
+                Some(open) => open,
+                None => self.staging.create_for(&self.name, &batch, self.indexed)?,
+            };
+            writer.write(&batch, self.numbering.map(|(_, sign)| sign))?;
+            match writer.rows() >= INDEXED_FILE_ROWS && !self.indexed.is_empty() {
+                true => lane.files.push(writer.finish()?),
+                false => lane.writer = Some(writer),
+            }
+        }
         Ok(())
     }
 
-    /// Closes the files side by side, since that is mostly waiting for the disk.
-    async fn finish(&self, mut lanes: Vec<Lane>) -> Result<Vec<DataFile>> {
-        let close =
-            |lane: &mut Lane| lane.writer.take().map(|open| SpawnedTask::spawn_blocking(|| open.finish()));
-        let closing: Vec<_> = lanes.iter_mut().map(close).collect();
-        let mut files = Vec::new();
-        for (lane, closing) in lanes.into_iter().zip(closing) {
-            files.extend(lane.files);
-            let Some(closing) = closing else { continue };
-            let file = closing.await.map_err(|error| Error::Internal(error.to_string()))??;
-            if self.room.load(Ordering::Relaxed) > 0 {
-                self.staging.hold(&file, lane.held, self.memory.split(self.memory.size()));
-            }
-            files.push(file);
-        }
-        Ok(files)
+    fn close(&self, mut lane: Lane) -> Result<Vec<DataFile>> {
+        self.encode(&mut lane)?;
+        lane.files.extend(lane.writer.map(FileWriter::finish).transpose()?);
+        Ok(lane.files)
     }
 
     /// Gives the batch the stored schema, and a ledger's new entries their numbers.

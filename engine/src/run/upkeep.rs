@@ -30,6 +30,10 @@ impl Upkeep {
         !self.running.is_empty() || !self.finished.is_empty()
     }
 
+    fn has_job(&self, table: &str) -> bool {
+        self.running.contains_key(table) || self.finished.iter().any(|(done, _)| done == table)
+    }
+
     pub fn has_results(&mut self) -> bool {
         self.running.retain(|table, job| {
             let Some(ended) = job.is_finished().then(|| job.now_or_never()).flatten() else { return true };
@@ -51,44 +55,29 @@ impl Upkeep {
 impl Run {
     /// Starts the jobs that are worth doing, and returns whether there were any.
     pub(super) fn start_upkeep(&mut self) -> Result<bool> {
-        let mut started = false;
-        for name in self.layout.0.keys() {
-            let table = &self.graph.tables[name];
-            let is_taken = self.upkeep.running.contains_key(name)
-                || self.upkeep.finished.iter().any(|(done, _)| done == name);
-            let Some(history) =
-                self.state.histories.get(name).filter(|_| !is_taken && table.edge() != Edge::Replace)
-            else {
+        let mut jobs = Vec::new();
+        for name in self.layout.0.keys().filter(|name| !self.upkeep.has_job(name)) {
+            let (table, Some(history)) = (&self.graph.tables[name], self.state.histories.get(name)) else {
                 continue;
             };
-            let Some(job) =
-                upkeep::plan(history, self.publishers.settled(name, &self.state), self.expiry(name).as_ref())
-            else {
-                continue;
-            };
-            let (folder, table_name, pin) =
-                (self.owner.folder.clone(), name.clone(), self.owner.folder.pin(self.state.epoch)?);
+            let job =
+                upkeep::plan(history, self.publishers.settled(name, &self.state), self.expiry(name).as_ref());
             let indexed = table.output().map_or(&[][..], |output| output.indexed);
-            let keep_reversed = table.edge() == Edge::Ledger;
-            let run = move || {
-                let _pin = pin;
-                job.run(folder, table_name, indexed, keep_reversed)
-            };
-            self.upkeep.running.insert(name.clone(), tokio::task::spawn_blocking(run));
-            started = true;
+            jobs.extend(job.map(|job| (name.clone(), job, indexed, table.edge() == Edge::Ledger)));
         }
-        let is_taken = self.upkeep.running.contains_key(REJECTS)
-            || self.upkeep.finished.iter().any(|(done, _)| done == REJECTS);
-        if let Some(job) = upkeep::plan_rejects(&self.state.rejects).filter(|_| !is_taken) {
+        let job = upkeep::plan_rejects(&self.state.rejects).filter(|_| !self.upkeep.has_job(REJECTS));
+        jobs.extend(job.map(|job| (REJECTS.to_owned(), job, &[][..], true)));
+        let any = !jobs.is_empty();
+        for (table, job, indexed, keep_reversed) in jobs {
             let (folder, pin) = (self.owner.folder.clone(), self.owner.folder.pin(self.state.epoch)?);
+            let name = table.clone();
             let run = move || {
                 let _pin = pin;
-                job.run(folder, REJECTS.to_owned(), &[], true)
+                job.run(folder, name, indexed, keep_reversed)
             };
-            self.upkeep.running.insert(REJECTS.to_owned(), tokio::task::spawn_blocking(run));
-            started = true;
+            self.upkeep.running.insert(table, tokio::task::spawn_blocking(run));
         }
-        Ok(started)
+        Ok(any)
     }
 
     pub(super) fn apply_upkeep(&mut self, next: &mut Manifest) -> Result<()> {

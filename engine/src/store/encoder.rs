@@ -21,6 +21,7 @@ const ROW_GROUP_BYTES: usize = 16 << 20;
 /// A lookup reads one page of each column for a row.
 const INDEXED_PAGE_ROWS: usize = 1024;
 const SAMPLE_ROWS: usize = 1024;
+const LONGEST_ID: usize = 64;
 
 pub(super) struct Encoder {
     writer: SerializedFileWriter<Sealer>,
@@ -37,12 +38,12 @@ struct Column {
     constant: Option<Constant>,
 }
 
-/// Whether a sample of text hardly repeats, as with ids and prompts.
-fn is_unique(column: &ArrayRef) -> bool {
-    let Some(text) = column.as_string_view_opt() else { return false };
-    let sample: Vec<&str> = text.iter().take(SAMPLE_ROWS).flatten().collect();
+/// The mean length of a sample of text that hardly repeats, as with ids and prompts.
+fn unique_length(column: &ArrayRef) -> Option<usize> {
+    let sample: Vec<&str> = column.as_string_view_opt()?.iter().take(SAMPLE_ROWS).flatten().collect();
     let distinct = sample.iter().collect::<foldhash::HashSet<_>>().len();
-    sample.len() >= SAMPLE_ROWS / 4 && distinct * 4 > sample.len() * 3
+    (sample.len() >= SAMPLE_ROWS / 4 && distinct * 4 > sample.len() * 3)
+        .then(|| sample.iter().map(|text| text.len()).sum::<usize>() / sample.len())
 }
 
 fn properties(sample: &RecordBatch, indexed: &[&str]) -> WriterProperties {
@@ -55,12 +56,19 @@ fn properties(sample: &RecordBatch, indexed: &[&str]) -> WriterProperties {
     }
     for (field, column) in sample.schema_ref().fields().iter().zip(sample.columns()) {
         let path = || ColumnPath::from(field.name().as_str());
-        let is_decimal = matches!(field.data_type(), DataType::Decimal128(..));
-        if matches!(field.data_type(), DataType::Int64 | DataType::Timestamp(..)) {
+        let unique = unique_length(column).filter(|_| field.name() != "account");
+        let delta = match field.data_type() {
+            DataType::Int64 | DataType::Timestamp(..) => Some(Encoding::DELTA_BINARY_PACKED),
+            _ => unique.filter(|length| *length <= LONGEST_ID).map(|_| Encoding::DELTA_BYTE_ARRAY),
+        };
+        // What these encodings leave is close to random, so compressing it would only take time.
+        if let Some(encoding) = delta {
             properties = properties
                 .set_column_dictionary_enabled(path(), false)
-                .set_column_encoding(path(), Encoding::DELTA_BINARY_PACKED);
-        } else if is_decimal || (field.name() != "account" && is_unique(column)) {
+                .set_column_encoding(path(), encoding)
+                .set_column_compression(path(), Compression::UNCOMPRESSED);
+        }
+        if unique.is_some() || matches!(field.data_type(), DataType::Decimal128(..)) {
             properties = properties
                 .set_column_dictionary_enabled(path(), false)
                 .set_column_statistics_enabled(path(), EnabledStatistics::None);

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use arrow::array::RecordBatch;
 use arrow::compute::cast;
@@ -29,8 +29,6 @@ pub(super) struct Cache(pub Arc<Remembered>);
 pub(super) struct Remembered {
     pub footer: OnceLock<Arc<Footer>>,
     pub indexes: Mutex<HashMap<String, Index>>,
-    /// The rows themselves, while the epoch that wrote them runs.
-    pub rows: OnceLock<Weak<Vec<RecordBatch>>>,
 }
 
 impl fmt::Debug for Cache {

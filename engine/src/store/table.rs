@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
@@ -10,7 +9,6 @@ use datafusion::common::stats::Precision;
 use datafusion::common::{Result, ScalarValue, Statistics, project_schema};
 use datafusion::datasource::TableType;
 use datafusion::datasource::listing::PartitionedFile;
-use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::object_store::ObjectStoreUrl;
@@ -22,7 +20,7 @@ use super::reader::Readers;
 use super::standing::StandingTable;
 use super::{DataFile, Folder, standing_schema};
 use crate::Edge;
-use crate::operator::{Plan, assemble};
+use crate::operator::Plan;
 
 /// Which rows of stored files a table shows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -64,18 +62,6 @@ impl ParquetTable {
             files.iter().map(|file| StoredFile::new(folder, file)).collect()
         };
         Self { schema, files: lists.into_iter().flat_map(located).collect() }
-    }
-
-    /// The rows in `groups` partitions, if the running epoch wrote them all and still holds them.
-    fn held(&self, schema: &SchemaRef, groups: usize) -> Option<Vec<Vec<RecordBatch>>> {
-        let mut partitions = vec![Vec::new(); groups];
-        for (index, file) in self.files.iter().enumerate() {
-            for batch in file.listing.cache.0.rows.get()?.upgrade()?.iter() {
-                let column = |name: &str| Ok(Arc::clone(batch.column(batch.schema_ref().index_of(name)?)));
-                partitions[index % groups].push(assemble(schema, batch.num_rows(), column).ok()?);
-            }
-        }
-        Some(partitions)
     }
 
     /// Lets DataFusion skip a file without opening it.
@@ -130,9 +116,6 @@ impl TableProvider for ParquetTable {
         let spreads = state.config_options().optimizer.repartition_file_scans;
         let most_groups = if spreads { state.config().target_partitions() } else { 1 };
         let mut groups = vec![Vec::new(); most_groups.min(self.files.len())];
-        if let Some(partitions) = self.held(&projected, groups.len()) {
-            return Ok(MemorySourceConfig::try_new_exec(&partitions, projected, None)?);
-        }
         let mut totals = Statistics::new_unknown(&self.schema);
         totals.num_rows = Precision::Exact(self.files.iter().map(|file| file.listing.rows as usize).sum());
         let mut readers = Readers::default();

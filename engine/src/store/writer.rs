@@ -4,19 +4,17 @@ use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::{cast, max, max_string_view, min, min_string_view};
 use arrow::datatypes::{DataType, Int64Type, SchemaRef};
-use datafusion::execution::memory_pool::MemoryReservation;
 use parquet::errors::ParquetError;
 
 use super::encoder::Encoder;
 use super::file::StoredFile;
 use super::index::Entries;
 use super::{DataFile, Folder};
-use crate::{Error, Result, lock};
+use crate::{Error, Result};
 
 /// Names the files of one attempt at one epoch.
 #[derive(Debug)]
@@ -25,13 +23,11 @@ pub(crate) struct Staging {
     epoch: u64,
     attempt: u64,
     files: AtomicUsize,
-    held: Mutex<Vec<(Arc<Vec<RecordBatch>>, MemoryReservation)>>,
 }
 
 impl Staging {
     pub fn new(folder: &Folder, epoch: u64) -> Self {
-        let (files, held) = Default::default();
-        Self { folder: folder.files(), epoch, attempt: fastrand::u64(..), files, held }
+        Self { folder: folder.files(), epoch, attempt: fastrand::u64(..), files: AtomicUsize::new(0) }
     }
 
     pub fn create(&self, table: &str, schema: SchemaRef) -> Result<FileWriter> {
@@ -57,17 +53,6 @@ impl Staging {
             listing: DataFile { name, epoch: self.epoch, ..DataFile::default() },
             path,
         })
-    }
-
-    /// Until the attempt ends, scans of `file` take these rows and do not decode it.
-    pub fn hold(&self, file: &DataFile, rows: Vec<RecordBatch>, memory: MemoryReservation) {
-        let rows = Arc::new(rows);
-        file.cache.0.rows.get_or_init(|| Arc::downgrade(&rows));
-        lock(&self.held).push((rows, memory));
-    }
-
-    pub fn held_bytes(&self) -> usize {
-        lock(&self.held).iter().map(|(_, memory)| memory.size()).sum()
     }
 }
 

@@ -9,8 +9,8 @@ use arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, DynComparator, Int64Array, MapBuilder, MapFieldNames,
     RecordBatch, StringBuilder, UInt32Array, make_comparator, new_null_array,
 };
-use arrow::compute::{SortOptions, and, is_not_null, not, take};
-use arrow::datatypes::{DataType, Int64Type, SchemaRef};
+use arrow::compute::{SortOptions, and, is_not_null, min, not, take};
+use arrow::datatypes::{DataType, Int64Type, SchemaRef, TimestampMicrosecondType};
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::SendableRecordBatchStream;
@@ -69,8 +69,10 @@ impl Operator for Merge {
             calls.extend(self.earlier.as_ref(), touched).await?;
             for part in calls.finish()? {
                 let part = Arc::new(part?);
-                let lone =
-                    part.lone_rows().into_iter().enumerate().map(|(batch, rows)| Job::Lone(batch, rows));
+                let mut lone: Vec<_> = part.lone_rows().into_iter().enumerate().collect();
+                // Threads read far apart. In order of time, a row group covers little of it and can be skipped.
+                lone.sort_by_cached_key(|(batch, _)| earliest(&part.batches[*batch]));
+                let lone = lone.into_iter().map(|(batch, rows)| Job::Lone(batch, rows));
                 let jobs: Vec<Job> = lone.chain(part.spans(8192).into_iter().map(Job::Repeated)).collect();
                 let start = |job| {
                     let (part, schema, tombstones) =
@@ -90,6 +92,10 @@ impl Operator for Merge {
             Ok(())
         }))
     }
+}
+
+fn earliest(reports: &RecordBatch) -> Option<i64> {
+    min(reports.column_by_name("event_time")?.as_primitive::<TimestampMicrosecondType>())
 }
 
 enum Job {

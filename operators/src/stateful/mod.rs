@@ -13,7 +13,7 @@ use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{DFSchema, Result, ScalarValue, project_schema};
 use datafusion::datasource::TableType;
-use datafusion::execution::SendableRecordBatchStream;
+use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlanBuilder, cast, ident, lit, when};
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::execute_stream;
@@ -76,7 +76,7 @@ impl TableProvider for Planned {
     ) -> Result<Plan> {
         let wanted = project_schema(&self.schema, projection)?;
         match self.recipe.rows(Epoch(state)).await? {
-            Some(rows) => state.create_physical_plan(&conform(rows, &wanted)?.build()?).await,
+            Some(rows) => Epoch(state).plan(conform(rows, &wanted)?).await,
             None => Ok(Arc::new(EmptyExec::new(wanted))),
         }
     }
@@ -88,7 +88,17 @@ pub struct Epoch<'a>(pub &'a dyn Session);
 
 impl Epoch<'_> {
     pub async fn run(self, rows: Rows) -> Result<SendableRecordBatchStream> {
-        execute_stream(self.0.create_physical_plan(&rows.build()?).await?, self.0.task_ctx())
+        execute_stream(self.plan(rows).await?, self.0.task_ctx())
+    }
+
+    /// Optimising is a large part of a small epoch, and these plans gain nothing from a second pass.
+    async fn plan(self, rows: Rows) -> Result<Plan> {
+        let Some(state) = self.0.as_any().downcast_ref::<SessionState>() else {
+            return self.0.create_physical_plan(&rows.build()?).await;
+        };
+        let mut hasty = state.clone();
+        hasty.config_mut().options_mut().optimizer.max_passes = 1;
+        state.query_planner().create_physical_plan(&hasty.optimize(&rows.build()?)?, state).await
     }
 
     pub async fn first_batch(self, rows: Rows) -> Result<Option<RecordBatch>> {
