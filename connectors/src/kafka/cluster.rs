@@ -135,8 +135,21 @@ impl Cluster {
 
     pub fn survey(&self, topic: &str) -> Result<Survey, Fault> {
         let Description { id, partitions } = self.describe_existing(topic, PATIENCE)?;
-        let firsts = self.offsets(topic, partitions, Offset::Beginning)?;
-        let ends = self.offsets(topic, partitions, Offset::End)?;
+        // A partition has no leader for a moment after it is created, or while its leader moves.
+        let deadline = std::time::Instant::now() + PATIENCE;
+        let offsets = |which| loop {
+            match self.offsets(topic, partitions, which) {
+                Err(fault)
+                    if fault.may_pass
+                        && std::time::Instant::now() < deadline
+                        && !self.is_abandoned.load(Relaxed) =>
+                {
+                    std::thread::sleep(Duration::from_millis(100))
+                }
+                found => return found,
+            }
+        };
+        let (firsts, ends) = (offsets(Offset::Beginning)?, offsets(Offset::End)?);
         Ok(Survey { name: topic.to_owned(), id, partitions: firsts.into_iter().zip(ends).collect() })
     }
 
