@@ -2,6 +2,7 @@
 
 pub mod billing;
 pub mod calendar;
+mod date_trunc;
 pub mod dedupe;
 pub mod join;
 pub mod meter;
@@ -25,6 +26,7 @@ pub fn register(registry: &mut Registry) {
     for bound in [calendar::Bound::Start, calendar::Bound::End, calendar::Bound::Date] {
         registry.function(bound.function());
     }
+    registry.function(date_trunc::function());
     registry.function(text::function());
     meter::register_operators(&mut registry.codec);
     billing::register(registry);
