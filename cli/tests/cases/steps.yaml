@@ -23,6 +23,7 @@ steps:
     query: SELECT upper(account) AS customer, calls, cost * 1.2 AS price FROM usage WHERE model LIKE 'gpt%'
   named: {type: sql, query: "SELECT account FROM calls WHERE account = '${who}'"}
   colours: {type: sql, query: "SELECT detail->>'colour' AS colour, detail->'sizes' AS sizes FROM orders"}
+  mixed: {type: sql, query: "SELECT 1 AS n FROM orders WHERE amount > 5 UNION ALL SELECT amount FROM orders"}
   monthly: {type: window, input: orders, column: at, size: 1mo, select: {amount: sum(amount)}}
 tests:
   - name: windows follow the zone, and stay exact when an entry is reversed
@@ -56,6 +57,7 @@ tests:
         - {amount: 7}
     expect:
       colours: [{colour: red, sizes: "[1,2]"}, {colour: null}, {colour: null}]
+      mixed: [{n: 1}, {n: 0.1}, {n: 0.2}, {n: 7}]
       monthly: [{window_start: 2026-01-01, amount: 0.3}, {window_start: null, amount: 7}]
 
   - name: a bad record is rejected alone

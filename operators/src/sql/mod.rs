@@ -114,9 +114,17 @@ impl Sql {
         }
         match plan.map_err(|error| explain(error, QUERY))? {
             LogicalPlan::Ddl(_) | LogicalPlan::Dml(_) => Err(not_a_select()),
-            plan => Ok(json_as_text(plan, &session)?),
+            plan => Ok(json_as_text(with_settled_types(plan, &session.state()), &session)?),
         }
     }
+}
+
+/// Until it is analysed, a `UNION` has the types of its first branch. Mistakes are left to `verify`.
+fn with_settled_types(plan: LogicalPlan, state: &datafusion::execution::SessionState) -> LogicalPlan {
+    let types =
+        |plan: &LogicalPlan| Vec::from_iter(plan.schema().iter().map(|(_, field)| field.data_type().clone()));
+    let analysed = state.analyzer().execute_and_check(plan.clone(), state.config_options(), |_, _| {});
+    analysed.ok().filter(|analysed| types(analysed) != types(&plan)).unwrap_or(plan)
 }
 
 fn not_a_select() -> weir_engine::Error {
