@@ -36,6 +36,9 @@ class Clients(Case):
         for sql, expected in {
             "SELECT 1 UNION ALL SELECT 2.5 ORDER BY 1": [(1,), (Decimal("2.5"),)],
             "SELECT account FROM usage WHERE false": [],
+            "SELECT s || '-' || n, concat(s, n), [n, n] || [3] FROM (VALUES ('a', 1)) t(s, n)": [
+                ("a-1", "a1", [1, 1, 3])
+            ],
             "SELECT NULL, '?', '{\"a\": [1]}' -> 'a';": [(None, "?", "[1]")],
             "SELECT repeat('ab', 2), lpad('1', 3, '0'), range(1, 3), replace('ab', 'a', 'c')": [
                 ("abab", "001", [1, 2], "cb")

@@ -22,6 +22,10 @@ GREEDY = [
     "SELECT array_agg(repeat('x', 1000000)) FROM range(100000)",
     "SELECT lpad('x', value + 100000000) FROM range(100)",
     "SELECT range(10000000000)",
+    """WITH RECURSIVE t AS (SELECT 1 AS n, 'x' AS s UNION ALL SELECT n + 1, s || s FROM t WHERE n < 31)
+       SELECT max(n), max(length(s)) FROM t""",
+    """WITH RECURSIVE t AS (SELECT 1 AS n, 'x' AS s UNION ALL SELECT n + 1, concat(s, s) FROM t WHERE n < 31)
+       SELECT max(n), max(length(s)) FROM t""",
     "SELECT array_repeat(1, 10000000000)",
     "SELECT generate_series(TIMESTAMP '2000-01-01', TIMESTAMP '2200-01-01', INTERVAL '1 second')",
 ]

@@ -4,6 +4,7 @@ mod audit;
 mod authentication;
 mod bounded;
 pub(crate) mod failure;
+mod joining;
 mod memory;
 mod metrics;
 mod pipelines;

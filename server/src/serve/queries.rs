@@ -283,6 +283,9 @@ impl Queries {
         for function in &self.bounded {
             state.register_udf(Arc::clone(function))?;
         }
+        state.register_function_rewrite(Arc::new(super::joining::MeasureOperands(
+            self.limits.value_bytes(),
+        )))?;
         Ok(state)
     }
 }
