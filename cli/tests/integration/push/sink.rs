@@ -1,5 +1,5 @@
 use std::collections::{HashMap, HashSet};
-use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -34,25 +34,24 @@ impl Receiver {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let receiver = Self { address: listener.local_addr().unwrap(), seen: Arc::default() };
         let (seen, script) =
-            (Arc::clone(&receiver.seen), Vec::from_iter(script.iter().map(|a| a.to_string())));
+            (Arc::downgrade(&receiver.seen), Vec::from_iter(script.iter().map(|a| a.to_string())));
         std::thread::spawn(move || {
             let mut answers = script.into_iter();
             for stream in listener.incoming() {
+                let Some(seen) = seen.upgrade() else { return };
+                // A client that is killed may leave any part of a request.
                 let mut stream = BufReader::new(wrap(stream.unwrap()));
-                match stream.fill_buf() {
-                    Err(error) if error.kind() != ErrorKind::UnexpectedEof => continue,
-                    Err(_) => return,
-                    Ok(_) => {}
-                }
-                let answer = answers.next().unwrap_or("200 OK".to_owned());
-                let lines = stream.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty());
+                let lines = stream.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
                 let header = |line: String| {
                     line.split_once(": ").map_or((String::new(), line.clone()), |(a, b)| (a.into(), b.into()))
                 };
                 let headers: HashMap<String, String> = lines.map(header).collect();
-                let Some(length) = headers.get("content-length") else { return };
-                let mut body = String::new();
-                stream.by_ref().take(length.parse().unwrap()).read_to_string(&mut body).unwrap();
+                let Some(length) = headers.get("content-length") else { continue };
+                let (mut body, length) = (String::new(), length.parse().unwrap());
+                if stream.by_ref().take(length as u64).read_to_string(&mut body).ok() != Some(length) {
+                    continue;
+                }
+                let answer = answers.next().unwrap_or("200 OK".to_owned());
                 let echo = format!("{headers:?}");
                 seen.lock().unwrap().push(Seen {
                     headers,
@@ -104,6 +103,7 @@ impl Receiver {
 
 impl Drop for Receiver {
     fn drop(&mut self) {
+        self.seen = Arc::default();
         TcpStream::connect(self.address).ok();
     }
 }
