@@ -114,7 +114,8 @@ class Bench:
                 acknowledged.append((time.monotonic(), message))
 
             producer = topics.producer(enable_idempotence="true", queue_buffering_max_messages=2_000_000)
-            produce, messages = partial(producer.produce, topics.input), self.load.timed.messages()
+            # Read beforehand, since the producer shares the cores with the broker and with Weir.
+            produce, messages = partial(producer.produce, topics.input), iter([*self.load.timed.messages()])
             sent, began = 0, time.monotonic()
             while sent < self.load.timed.count:
                 due = int((time.monotonic() - began) * rate) - sent
