@@ -272,7 +272,8 @@ fn summarise(draft: &Draft, month: Month, verb: &str) {
         let cause = group[0].0.cause;
         note(format!("    help: {}", cause.remedy()));
         if cause.can_be_waived() {
-            note(format!("    or accept it: weir bill waive {month} {cause} --reason TEXT"));
+            let whose = if cause.is_shared() { "" } else { " --account NAME" };
+            note(format!("    or accept it: weir bill waive {month} {cause}{whose} --reason TEXT"));
         }
     }
 }

@@ -5,6 +5,7 @@ meters:
   projects: {event: u, aggregate: unique, value: project}
   peak: {event: u, aggregate: max}
   last: {event: u, aggregate: latest}
+  free: {event: other}
 plans:
   graduated:
     currency: USD

@@ -7,7 +7,7 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray};
 use arrow::datatypes::{Decimal128Type, Int64Type, TimestampMicrosecondType};
 use datafusion::common::runtime::JoinSet;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
-use datafusion::logical_expr::{Expr, cast, ident};
+use datafusion::logical_expr::{Expr, cast, ident, lit};
 use datafusion::prelude::DataFrame;
 use foldhash::fast::RandomState;
 use futures::TryStreamExt;
@@ -26,6 +26,7 @@ use crate::stateful::instant;
 const ACCOUNT: &str = "account";
 const COST: &str = "cost";
 const CONFLICT: &str = "conflicting_account";
+const UNMETERED: &str = "unmetered";
 /// For a row that belongs to no stretch.
 const NOWHERE: u32 = u32::MAX;
 /// About what a group takes, here and in the result.
@@ -46,7 +47,7 @@ pub async fn measure(terms: &Arc<Terms>, table: &str, rows: DataFrame) -> Result
 
 /// What [`measure`] would read of `rows`.
 pub(super) fn project_for(terms: &Terms, table: &str, rows: DataFrame) -> Result<DataFrame> {
-    project(&charged_meters(terms, table), table, rows)
+    project(terms, &charged_meters(terms, table), table, rows)
 }
 
 fn charged_meters(terms: &Terms, table: &str) -> Vec<Meter> {
@@ -60,7 +61,7 @@ pub(super) async fn measure_with(
     table: &str,
     rows: DataFrame,
 ) -> Result<Usage> {
-    let rows = project(&meters, table, rows)?;
+    let rows = project(terms, &meters, table, rows)?;
     let pool = Arc::clone(rows.task_ctx().memory_pool());
     let mut tasks = JoinSet::new();
     for mut batches in rows.execute_stream_partitioned().await? {
@@ -91,7 +92,15 @@ pub(super) async fn measure_with(
     Ok(usage)
 }
 
-fn project(meters: &[Meter], table: &str, rows: DataFrame) -> Result<DataFrame> {
+/// Whether no meter names a row's event, which a misspelling on either side would cause.
+fn is_unmetered(terms: &Terms, table: &str) -> Option<Expr> {
+    let meters = terms.meters.values().filter(|meter| meter.table == table);
+    let events: Vec<Expr> =
+        meters.map(|meter| meter.config.event.as_ref().map(lit)).collect::<Option<_>>()?;
+    (!events.is_empty()).then(|| ident("meter").in_list(events, false).is_not_true())
+}
+
+fn project(terms: &Terms, meters: &[Meter], table: &str, rows: DataFrame) -> Result<DataFrame> {
     let (state, plan) = rows.into_parts();
     let schema = plan.schema();
     let has = |name: &str| schema.has_column_with_unqualified_name(name);
@@ -100,6 +109,7 @@ fn project(meters: &[Meter], table: &str, rows: DataFrame) -> Result<DataFrame> 
     columns.extend((has(COST) && has("price_status")).then(|| cast(ident(COST), MONEY).alias(COST)));
     columns.extend(has(CONFLICT).then(|| as_text(ident(CONFLICT)).alias(CONFLICT)));
     columns.extend(has(hidden::SIGN).then(|| ident(hidden::SIGN)));
+    columns.extend(is_unmetered(terms, table).filter(|_| has("meter")).map(|test| test.alias(UNMETERED)));
     for (index, meter) in meters.iter().enumerate() {
         let planned = meter.plan(&state, schema)?;
         columns.extend(planned.filter.map(|filter| filter.alias(format!("{index} filter"))));
@@ -188,9 +198,18 @@ impl Pass {
         let costs = batch.column_by_name(COST).map(|costs| costs.as_primitive::<Decimal128Type>());
         let conflicts = batch.column_by_name(CONFLICT).map(|names| names.as_string_view());
         let conflicts = conflicts.filter(|names| names.null_count() < names.len());
+        let unmetered = batch.column_by_name(UNMETERED).map(|flags| flags.as_boolean());
         let (places, mut stretches) = (&mut self.places, vec![NOWHERE; batch.num_rows()]);
         for (row, (name, time)) in accounts.iter().zip(times).enumerate() {
             if !self.is_calls && !inputs.iter().any(|input| input.counts(row)) {
+                if let (Some(true), Some(name), Some(time)) =
+                    (unmetered.map(|flags| flags.value(row)), name, time)
+                {
+                    let account = places.account(name);
+                    if let Some(stretch) = places.stretch(account, time) {
+                        places.stretches[stretch as usize].2.unmetered += sign(row);
+                    }
+                }
                 continue;
             }
             let sign = sign(row);

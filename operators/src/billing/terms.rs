@@ -55,6 +55,7 @@ impl Terms {
             subscribe,
         )
         .await?;
+        engine.section("customers", |Customers(all)| builder.check_subscribed(&all))?;
         let describe = |customer| builder.describe(customer);
         add_each(engine, session, "customers", &import.customers, |Customers(all)| all, describe).await?;
         let grant = |config| builder.grant(config);
@@ -181,7 +182,19 @@ impl Builder {
         Ok(())
     }
 
-    /// A list of customers may hold some that have yet to subscribe.
+    /// A misspelt account would otherwise be invoiced without its name and tax rate.
+    fn check_subscribed(&self, listed: &[Customer]) -> Result<()> {
+        let Some(at) = listed.iter().position(|customer| !self.accounts.contains_key(&customer.account))
+        else {
+            return Ok(());
+        };
+        let name = &listed[at].account;
+        let problem =
+            Problem::new(format!("`{name}` has no subscription")).help("add one, or remove the customer");
+        Err(problem.suggest(name, self.accounts.keys().take(50)).under("account").under(at).into())
+    }
+
+    /// An imported list of customers may hold some that have yet to subscribe.
     fn describe(&mut self, customer: Customer) -> Result<(), Problem> {
         let Some(account) = self.accounts.get_mut(&customer.account) else { return Ok(()) };
         if account.customer.account == customer.account {

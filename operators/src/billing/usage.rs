@@ -42,6 +42,8 @@ pub struct Counts {
     pub unpriced: i64,
     /// Calls that are billed here or elsewhere, and were reported under both.
     pub conflicting: i64,
+    /// Events that no meter names. They are not among `rows`.
+    pub unmetered: i64,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -98,6 +100,7 @@ impl Counts {
         self.cost = self.cost.saturating_add(other.cost);
         self.unpriced += other.unpriced;
         self.conflicting += other.conflicting;
+        self.unmetered += other.unmetered;
     }
 }
 

@@ -25,6 +25,8 @@ pub enum Cause {
     Unassigned,
     Unsubscribed,
     Unmatched,
+    Unmetered,
+    Credited,
     Rejects,
     Unread,
     Open,
@@ -32,13 +34,15 @@ pub enum Cause {
 }
 
 impl Cause {
-    const WAIVABLE: [Self; 8] = [
+    const WAIVABLE: [Self; 10] = [
         Self::Unpriced,
         Self::Untimed,
         Self::Conflicting,
         Self::Unassigned,
         Self::Unsubscribed,
         Self::Unmatched,
+        Self::Unmetered,
+        Self::Credited,
         Self::Rejects,
         Self::Unread,
     ];
@@ -48,7 +52,7 @@ impl Cause {
     }
 
     /// Whether the same rows block every account.
-    pub(super) fn is_shared(self) -> bool {
+    pub fn is_shared(self) -> bool {
         matches!(self, Self::Unassigned | Self::Rejects)
     }
 
@@ -63,6 +67,12 @@ impl Cause {
             Self::Unassigned => "see the rows WHERE account IS NULL; a source's `account` can supply it",
             Self::Unsubscribed => "add a subscription that covers them",
             Self::Unmatched => "add a charge without `match` after the others",
+            Self::Unmetered => {
+                "compare SELECT DISTINCT meter FROM usage_events with each meter's `event`; a meter that no plan charges for makes its events free"
+            }
+            Self::Credited => {
+                "see `weir bill preview --lines`, and undo the change if the credit note was for it"
+            }
             Self::Rejects => "mend them and run the pipeline; see SELECT * FROM rejects",
             Self::Unread => "run the pipeline",
             Self::Open => "close it after its last day",
@@ -117,8 +127,9 @@ impl fmt::Display for Blocker {
             Cause::Unassigned => ("row", "without an account"),
             Cause::Unsubscribed => ("row", "outside any subscription"),
             Cause::Unmatched => ("row", "that no charge matches"),
+            Cause::Unmetered => ("event", "that no meter names"),
             Cause::Rejects => ("record", "rejected"),
-            Cause::Unread | Cause::Open | Cause::Invalid => {
+            Cause::Unread | Cause::Credited | Cause::Open | Cause::Invalid => {
                 return write!(f, "{}: {}", self.cause, self.detail);
             }
         };
@@ -128,13 +139,14 @@ impl fmt::Display for Blocker {
 }
 
 /// What is wrong with an account's own rows in `month`.
-pub fn in_rows(account: &Account, usage: &AccountUsage, month: Month) -> [Blocker; 3] {
+pub fn in_rows(account: &Account, usage: &AccountUsage, month: Month) -> [Blocker; 4] {
     let counts = usage.counts(account.calendar.bounds(month));
     let covered: i64 =
         account.segments(month).iter().map(|part| usage.counts((part.start, part.end)).rows).sum();
     [
         (Cause::Unpriced, counts.unpriced),
         (Cause::Conflicting, counts.conflicting),
+        (Cause::Unmetered, counts.unmetered),
         (Cause::Unsubscribed, counts.rows - covered),
     ]
     .map(|(cause, rows)| Blocker::new(cause, Some(month), rows))

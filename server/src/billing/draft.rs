@@ -6,7 +6,7 @@ use datafusion::logical_expr::{Expr, ident, lit};
 use weir_engine::store::Store;
 use weir_engine::{Problem, Result};
 use weir_operators::billing::{
-    Account, Calendar, Instant, Line, Month, Rater, Spent, TooLarge, Usage, between, kind, measure,
+    Account, Calendar, Instant, Line, Month, Number, Rater, Spent, TooLarge, Usage, between, kind, measure,
 };
 
 use super::adjust::{Changes, Past, adjustments};
@@ -82,6 +82,7 @@ impl Draft {
             desk,
             usage: &usage,
             surroundings: &surroundings,
+            refunds: desk.read(LINES, ident("kind").eq(lit(kind::REFUND))).await?,
             pins: changes.pins()?,
             month,
             now: Instant::now(),
@@ -136,6 +137,8 @@ struct Closer<'a> {
     desk: &'a Desk,
     usage: &'a Usage,
     surroundings: &'a Surroundings,
+    /// The lines of all credit notes.
+    refunds: Vec<Line>,
     pins: String,
     month: Month,
     now: Instant,
@@ -210,11 +213,17 @@ impl Closer<'_> {
             if *month == self.month {
                 lines = rated.lines;
             } else {
-                corrections.extend(adjustments(
-                    *month,
-                    &rated.lines,
-                    billed.iter().filter(|line| line.covers() == period),
-                ));
+                let changes =
+                    adjustments(*month, &rated.lines, billed.iter().filter(|line| line.covers() == period));
+                let is_for_it = |line: &&Line| line.account == job.account.name && line.period == *period;
+                if changes.iter().map(|line| line.amount).sum::<Number>() < Number::ZERO
+                    && let Some(refund) = self.refunds.iter().find(is_for_it)
+                {
+                    let detail =
+                        format!("a correction gives money back for {month}, as {} did", refund.number);
+                    found.push(Blocker::with(Cause::Credited, *month, detail));
+                }
+                corrections.extend(changes);
             }
         }
         lines.append(&mut corrections);

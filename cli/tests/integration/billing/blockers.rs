@@ -112,3 +112,31 @@ fn a_table_that_has_dropped_rows_is_not_billed_from() {
     sandbox.run().exits(0);
     sandbox.bill("close 2026-01").exits(1).says("lost its old rows");
 }
+
+#[test]
+fn a_misspelt_customer_or_event_does_not_lower_an_invoice() {
+    let charges = "charges: [{meter: sandbox, unit_price: 1}, ";
+    let sandbox = shop(&(SETTINGS.replace("charges: [", charges) + "meters: {sandbox: {event: seconds}}\n"));
+    sandbox.append("events.csv", "acme,2026-01-05T00:00:00Z,seconds,,3\nacme,2026-01-06T00:00:00Z,secs,,4\n");
+    sandbox.run().exits(0);
+    sandbox.append("weir.yaml", "customers: [{account: globx, tax_rate: 20%}]\n");
+    sandbox.bill("close 2026-01").exits(2).says("`globx` has no subscription").says("globex");
+    sandbox.edit("weir.yaml", "globx", "globex");
+    sandbox.bill("close 2026-01").exits(3).says("1 event that no meter names in 2026-01; blocks acme");
+    sandbox.edit("weir.yaml", "meters: {", "meters: {free: {event: secs}, ");
+    sandbox.bill("close 2026-01").exits(0);
+    assert_eq!(sandbox.totals(), ["INV-000001,globex,2026-01,24", "INV-000002,acme,2026-01,23"]);
+}
+
+#[test]
+fn a_period_is_not_given_back_twice_unless_that_is_waived() {
+    let sandbox = shop(SETTINGS);
+    sandbox.run().exits(0);
+    sandbox.bill("close 2026-01").exits(0);
+    sandbox.bill("credit INV-000001 --amount 5 --reason fee").exits(0);
+    sandbox.edit("weir.yaml", "fee: 20", "fee: 15");
+    sandbox.bill("close 2026-02").exits(3).says("for 2026-01, as CN-000001 did; blocks acme");
+    sandbox.bill("waive 2026-02 credited --account acme --reason goodwill").exits(0);
+    sandbox.bill("close 2026-02").exits(0);
+    assert_eq!(sandbox.sql("SELECT total FROM invoices WHERE period = '2026-02'"), ["10", "10"]);
+}
