@@ -238,7 +238,7 @@ impl Progress {
         // As within an epoch. Names tend to follow time, and stored files can be skipped only if rows do.
         unread.sort_unstable_by_key(|(input, _)| input.path.as_os_str());
         for (input, stream) in unread {
-            let input = input.clone();
+            let input = Arc::clone(input);
             let end = survey::cut(&input, stream, max_bytes - taken, separator).map_err(input.failed())?;
             let start = std::mem::replace(&mut stream.read, end);
             let (stop, edited_until) = (Some(end.offset), stream.edited_until);

@@ -3,37 +3,30 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray};
+use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::{Decimal128Type, Int64Type, TimestampMicrosecondType};
 use datafusion::common::runtime::JoinSet;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::logical_expr::{Expr, cast, ident, lit};
 use datafusion::prelude::DataFrame;
-use foldhash::fast::RandomState;
 use futures::TryStreamExt;
-use indexmap::IndexSet;
-use weir_engine::money::{MONEY, ONE};
+use weir_engine::money::MONEY;
 use weir_engine::{Error, Result, hidden};
-use xxhash_rust::xxh3::xxh3_128;
 
-use super::config::Aggregate;
 use super::meter::{Meter, TIME, as_text, owner_and_time};
 use super::period::Calendar;
+use super::tally::{Input, NOWHERE, Set, Tally, signed};
 use super::terms::Terms;
-use super::usage::{AccountUsage, Counts, Group, QUARTER_HOUR, State, Stretch, Total, Usage};
+use super::usage::{AccountUsage, Counts, QUARTER_HOUR, Stretch, Usage};
 use crate::stateful::instant;
 
 const ACCOUNT: &str = "account";
 const COST: &str = "cost";
 const CONFLICT: &str = "conflicting_account";
 const UNMETERED: &str = "unmetered";
-/// For a row that belongs to no stretch.
-const NOWHERE: u32 = u32::MAX;
 /// About what a group takes, here and in the result.
 const GROUP_BYTES: usize = 320;
 const UNIQUE_BYTES: usize = 32;
-
-type Set<T> = IndexSet<T, RandomState>;
 
 /// The rows from `start` until `end`, and those without a time.
 pub fn between(start: i64, end: i64) -> Expr {
@@ -272,124 +265,5 @@ impl Pass {
         }
         usage.accounts = places.names.into_iter().map(String::from).zip(accounts).collect();
         usage
-    }
-}
-
-fn signed(value: i128, sign: i64) -> i128 {
-    if sign < 0 { value.saturating_neg() } else { value }
-}
-
-/// One meter's columns in a batch.
-struct Input<'a> {
-    filter: Option<&'a arrow::array::BooleanArray>,
-    value: Option<&'a ArrayRef>,
-    nulls: Option<&'a arrow::buffer::NullBuffer>,
-    dimensions: Vec<&'a StringViewArray>,
-}
-
-impl<'a> Input<'a> {
-    fn new(batch: &'a RecordBatch, meter: usize) -> Self {
-        let column = |part: &dyn std::fmt::Display| batch.column_by_name(&format!("{meter} {part}"));
-        let value = column(&"value");
-        Self {
-            filter: column(&"filter").map(|filter| filter.as_boolean()),
-            value,
-            nulls: value.and_then(|value| value.nulls()),
-            dimensions: (0..).map_while(|level| column(&level)).map(|texts| texts.as_string_view()).collect(),
-        }
-    }
-
-    #[inline]
-    fn counts(&self, row: usize) -> bool {
-        self.filter.is_none_or(|filter| filter.is_valid(row) && filter.value(row))
-            && self.nulls.is_none_or(|nulls| nulls.is_valid(row))
-    }
-}
-
-/// One meter's totals. A group is a stretch, split by one dimension after another.
-struct Tally {
-    meter: Meter,
-    values: Set<Box<str>>,
-    /// For each dimension, its groups: one of the level before, and one of `values`.
-    levels: Vec<Set<(u32, u32)>>,
-    totals: Vec<Total>,
-    unique: usize,
-    /// Stretches from which a row was taken back, if that cannot be undone.
-    spoilt: Set<u32>,
-}
-
-impl Tally {
-    fn new(meter: Meter) -> Self {
-        let levels = vec![Set::default(); meter.grouped_by.len()];
-        Self { meter, values: Set::default(), levels, totals: Vec::new(), unique: 0, spoilt: Set::default() }
-    }
-
-    fn add(&mut self, input: &Input, stretches: &[u32], times: &[i64], sign: impl Fn(usize) -> i64) {
-        let integers = input.value.and_then(|value| value.as_primitive_opt::<Int64Type>());
-        let decimals = input.value.and_then(|value| value.as_primitive_opt::<Decimal128Type>());
-        let texts = input.value.and_then(|value| value.as_string_view_opt());
-        let value = |row: usize| match (decimals, integers) {
-            (Some(decimals), _) => decimals.value(row),
-            (_, Some(integers)) => i128::from(integers.value(row)) * ONE,
-            _ => ONE,
-        };
-        for (row, stretch) in stretches.iter().enumerate() {
-            if *stretch == NOWHERE || !input.counts(row) {
-                continue;
-            }
-            let (sign, group) = (sign(row), self.group(*stretch, &input.dimensions, row));
-            if sign < 0 && !self.meter.is_additive() {
-                self.spoilt.insert(*stretch);
-            }
-            let total = &mut self.totals[group];
-            total.rows += sign;
-            match (&mut total.state, self.meter.aggregate) {
-                (State::Sum(sum), _) => *sum = sum.saturating_add(signed(value(row), sign)),
-                (state, Aggregate::Sum | Aggregate::Count) => *state = State::Sum(signed(value(row), sign)),
-                (state, Aggregate::Unique) => {
-                    let digest = xxh3_128(texts.map_or("", |texts| texts.value(row)).as_bytes());
-                    match state {
-                        State::Unique(seen) => self.unique += usize::from(seen.insert(digest)),
-                        state => *state = State::Unique([digest].into()),
-                    }
-                }
-                (_, aggregate) => {
-                    let time = if aggregate == Aggregate::Latest { times[row] } else { 0 };
-                    total.merge(&Total { rows: 0, state: State::Greatest(time, value(row)) });
-                }
-            }
-        }
-    }
-
-    #[inline]
-    fn group(&mut self, stretch: u32, dimensions: &[&StringViewArray], row: usize) -> usize {
-        let mut group = stretch as usize;
-        for (level, texts) in self.levels.iter_mut().zip(dimensions) {
-            let value = texts.is_valid(row).then(|| texts.value(row)).map_or(NOWHERE, |text| {
-                self.values.get_index_of(text).unwrap_or_else(|| self.values.insert_full(text.into()).0)
-                    as u32
-            });
-            group = level.insert_full((group as u32, value)).0;
-        }
-        if group >= self.totals.len() {
-            self.totals.resize(group + 1, Total::default());
-        }
-        group
-    }
-
-    fn finish(self, stretches: &mut [Vec<Group>]) {
-        for (mut group, total) in self.totals.into_iter().enumerate() {
-            if matches!(total.state, State::Empty) {
-                continue;
-            }
-            let mut values = Vec::with_capacity(self.levels.len());
-            for level in self.levels.iter().rev() {
-                let (wider, value) = level[group];
-                values.push(self.values.get_index(value as usize).map(|text| text.to_string()));
-                group = wider as usize;
-            }
-            values.reverse();
-            stretches[group].push(Group { meter: self.meter.name.clone(), values, total });
-        }
     }
 }

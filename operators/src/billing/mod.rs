@@ -17,6 +17,7 @@ mod period;
 mod plan;
 mod rating;
 pub mod record;
+mod tally;
 mod terms;
 mod totals;
 mod usage;
