@@ -23,6 +23,9 @@ rust_is_recent() {
 
 install_tools() {
     { has cc && has c++ && has make && has perl; } || apt_install build-essential perl
+    # Lance compiles protocol files, which import Google's well-known ones.
+    printf 'import "google/protobuf/any.proto";' | protoc -I/dev -o /dev/null /dev/stdin 2>/dev/null ||
+        apt_install protobuf-compiler libprotobuf-dev
     PATH="$PATH:${CARGO_HOME:-$HOME/.cargo}/bin"
     rust_is_recent && return
     PATH="${CARGO_HOME:-$HOME/.cargo}/bin:$PATH"
