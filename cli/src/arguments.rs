@@ -47,8 +47,15 @@ pub enum Command {
     Init { name: Option<String> },
     /// Find every mistake in a pipeline, without reading its data
     Check {
-        #[command(flatten)]
-        pipeline: PipelineFile,
+        /// The pipeline's YAML file
+        #[arg(value_name = "PIPELINE", required_unless_present = "connect")]
+        path: Option<PathBuf>,
+        /// Set a parameter; repeat a name to give a list
+        #[arg(long, value_name = "NAME=VALUE", value_parser = assignment, requires = "path")]
+        set: Vec<(String, String)>,
+        /// Try each connection of weir.yaml with its credentials
+        #[arg(long)]
+        connect: bool,
         /// Print the pipeline as a Mermaid flowchart
         #[arg(long)]
         mermaid: bool,
@@ -109,7 +116,7 @@ pub struct PipelineFile {
     pub path: PathBuf,
     /// Set a parameter; repeat a name to give a list
     #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
-    set: Vec<(String, String)>,
+    pub set: Vec<(String, String)>,
 }
 
 #[derive(Args)]

@@ -12,7 +12,7 @@ use clap::Parser;
 use weir_engine::run::Mode;
 use weir_engine::{Error, Result};
 
-use crate::arguments::{Arguments, Command};
+use crate::arguments::{Arguments, Command, PipelineFile};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -50,8 +50,18 @@ fn main() -> ExitCode {
 async fn run(Arguments { common, command }: Arguments) -> Result<Exit> {
     match command {
         Command::Init { name } => commands::pipeline::init(name.as_deref()),
-        Command::Check { pipeline, mermaid, follow } => {
-            commands::pipeline::check(&common, &pipeline, mermaid, follow).await
+        Command::Check { path, set, connect, mermaid, follow } => {
+            let exit = if connect {
+                commands::pipeline::connect(&common, path.as_deref()).await?
+            } else {
+                Exit::Done
+            };
+            match path.filter(|_| exit == Exit::Done) {
+                Some(path) => {
+                    commands::pipeline::check(&common, &PipelineFile { path, set }, mermaid, follow).await
+                }
+                None => Ok(exit),
+            }
         }
         Command::Test { pipeline } => commands::pipeline::test(&common, &pipeline).await,
         Command::Run { pipeline, fresh, follow } => {

@@ -1,5 +1,6 @@
-//! The outside world: files, and the dialects that LLM logs are written in.
+//! The outside world: files, services, and the dialects that LLM logs are written in.
 
+mod api;
 pub mod dialects;
 pub mod file;
 mod file_sink;
@@ -9,7 +10,9 @@ mod json;
 mod kafka;
 pub mod listen;
 pub mod messages;
+pub mod net;
 mod otlp;
+pub mod polled;
 mod push;
 pub mod stripe;
 pub mod time;
@@ -26,7 +29,8 @@ pub fn register(registry: &mut Registry) {
     registry.source::<push::FlightSource>();
     registry.sink::<FileSink>();
     registry.sink::<http_sink::HttpSink>();
-    registry.connection::<http_sink::HttpConnection>();
+    registry.connection::<api::HttpConnection>();
+    registry.connection::<net::proxy::ProxyConnection>();
     kafka::register(registry);
     for (name, function) in file::table_functions() {
         registry.file_function(name, move |_| Arc::clone(&function));

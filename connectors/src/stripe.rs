@@ -1,15 +1,16 @@
 //! Stripe's meter events: one request, and what its answer proves.
 
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use reqwest::header::CONTENT_TYPE;
-use reqwest::{RequestBuilder, StatusCode};
+use reqwest::{Method, StatusCode};
 use secrecy::ExposeSecret;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until};
 use weir_engine::{Error, Result, Secret};
 
-use crate::http_sink::endpoint::{Endpoint, HttpConnection, read_answer};
+use crate::net::{Access, Endpoint};
 
 const URL: &str = "https://api.stripe.com";
 const API_VERSION: &str = "2026-12-16.endive";
@@ -44,12 +45,27 @@ pub struct Stripe {
 impl Stripe {
     /// Reads the secret.
     pub fn new(connection: &str, url: Option<&str>, token: &Secret) -> Result<Self> {
-        let http = HttpConnection::with_token(url.unwrap_or(URL).to_owned(), token.clone());
+        let (url, timeout) = (url.unwrap_or(URL).to_owned(), Some(weir_engine::config::Duration(TIMEOUT)));
+        let access = Access { url, token: Some(token.clone()), timeout, ..Access::default() };
         Ok(Self {
-            endpoint: Endpoint::new(connection.to_owned(), http, Some("/v1/billing/meter_events"), TIMEOUT)?,
+            endpoint: Endpoint::new(connection, access)?,
             is_live: token.reveal()?.expose_secret().split('_').nth(1) != Some("test"),
             next_request: Instant::now().into(),
         })
+    }
+
+    /// Asks for one meter. A restricted key may not list them, and then gets 403 where a wrong one gets 401.
+    pub async fn probe(&self) -> Result<String> {
+        let build = || self.endpoint.request(Method::GET, "/v1/billing/meters", &[("limit", "1")]);
+        match self.endpoint.exchange(build).await?.status {
+            StatusCode::OK | StatusCode::FORBIDDEN => {
+                Ok(if self.is_live { "live mode" } else { "test mode" }.into())
+            }
+            status => {
+                let advice = self.endpoint.advice(status).unwrap_or("check its `url`");
+                Err(Error::Refused(format!("{}; {advice}", self.endpoint.answered(status))))
+            }
+        }
     }
 
     async fn wait_for_turn(&self) {
@@ -69,20 +85,22 @@ impl Stripe {
             .finish();
         // The identifier is what prevents doubles. A lasting key would have Stripe repeat a 500 for a day.
         let key = format!("{:032x}", fastrand::u128(..));
-        let fill = |request: RequestBuilder| {
-            request
+        let build = || {
+            Ok(self
+                .endpoint
+                .request(Method::POST, "/v1/billing/meter_events", &[])?
                 .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
                 .header("stripe-version", API_VERSION)
                 .header("idempotency-key", &key)
-                .body(body.clone())
+                .body(body.clone()))
         };
         self.wait_for_turn().await;
-        let mut in_doubt = false;
-        let response = self.endpoint.send(fill, &mut in_doubt).await;
+        let in_doubt = AtomicBool::default();
+        let response = self.endpoint.deliver(build, &in_doubt).await;
+        let in_doubt = in_doubt.into_inner();
         let response = response.map_err(|error| Failure { error, in_doubt, is_own: false })?;
-        let status = response.status();
-        let answer: serde_json::Value =
-            serde_json::from_slice(&read_answer(response).await).unwrap_or_default();
+        let status = response.status;
+        let answer: serde_json::Value = serde_json::from_slice(&response.body).unwrap_or_default();
         let message = answer["error"]["message"].as_str().unwrap_or_default();
         // Version 1 gives this refusal no code.
         let is_repeat =

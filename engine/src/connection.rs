@@ -1,16 +1,75 @@
 //! Named connections from `weir.yaml`, and the secrets in them.
 
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::catalog::TableProvider;
+use futures::future::BoxFuture;
 use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use crate::config::ConfigPath;
-use crate::{Error, Problem, Result};
+use crate::{Engine, Error, Problem, Result};
 
 /// An entry of `connections`, less its `type`. Its doc comments are its reference page.
+#[async_trait]
 pub trait Connection: DeserializeOwned + JsonSchema + 'static {
     const TYPE: &'static str;
+
+    /// Reaches the system with its credentials, changes nothing, and says in a few words what it found.
+    async fn probe(engine: &Engine, name: &str) -> Result<String>;
+
+    /// What can be queried there.
+    async fn contents(_engine: &Engine, _name: &str) -> Result<Vec<Content>> {
+        Ok(Vec::new())
+    }
+
+    /// The table that SQL calls `name.table` or `name.database.table`.
+    async fn table(
+        _engine: &Engine,
+        _name: &str,
+        _database: Option<&str>,
+        _table: &str,
+    ) -> Result<Option<Arc<dyn TableProvider>>> {
+        Ok(None)
+    }
+}
+
+/// A row of `contents('name')`.
+#[derive(Debug, Clone)]
+pub struct Content {
+    /// Such as `table`, `label` or `metric`.
+    pub kind: &'static str,
+    pub name: String,
+    pub detail: String,
+}
+
+type Answer<'a, T> = BoxFuture<'a, Result<T>>;
+type FindTable =
+    for<'a> fn(&'a Engine, &'a str, Option<&'a str>, &'a str) -> Answer<'a, Option<Arc<dyn TableProvider>>>;
+
+/// A [`Connection`]'s functions, without its type.
+pub struct Connector {
+    pub probe: for<'a> fn(&'a Engine, &'a str) -> Answer<'a, String>,
+    pub contents: for<'a> fn(&'a Engine, &'a str) -> Answer<'a, Vec<Content>>,
+    pub table: FindTable,
+}
+
+impl Connector {
+    pub(crate) fn of<T: Connection>() -> Self {
+        Self {
+            probe: |engine, name| T::probe(engine, name),
+            contents: |engine, name| T::contents(engine, name),
+            table: |engine, name, database, table| T::table(engine, name, database, table),
+        }
+    }
+}
+
+/// The entry of `connections` that a name belongs to: `proxy/datasource` is reached through `proxy`.
+pub(crate) fn owner(name: &str) -> &str {
+    name.split_once('/').map_or(name, |(owner, _)| owner)
 }
 
 /// Where a secret is kept: `{env: NAME}` or `{file: PATH}`.

@@ -15,7 +15,8 @@ use crate::config::{Document, Node};
 use crate::operator::Codec;
 use crate::pipeline::Planner;
 use crate::{
-    Connection, Diagnostic, Engine, Outflow, Reference, Result, Sink, SinkConfig, Source, SourceConfig, Step,
+    Connection, ConnectionFunction, Connector, Diagnostic, Engine, Outflow, Reference, Result, Sink,
+    SinkConfig, Source, SourceConfig, Step,
 };
 
 type TableFunctionFactory = Box<dyn Fn(&Engine) -> Arc<dyn TableFunctionImpl> + Send + Sync>;
@@ -27,6 +28,8 @@ pub struct Registry {
     pub(crate) sinks: IndexMap<&'static str, Component<dyn AnySink>>,
     pub(crate) sections: IndexMap<&'static str, Component<()>>,
     pub(crate) connections: IndexMap<&'static str, Component<()>>,
+    pub(crate) connectors: IndexMap<&'static str, Connector>,
+    pub(crate) connection_functions: IndexMap<&'static str, ConnectionFunction>,
     pub(crate) functions: Vec<Arc<ScalarUDF>>,
     pub(crate) file_functions: Vec<(&'static str, TableFunctionFactory)>,
     pub(crate) views: Vec<(&'static str, &'static str, Arc<dyn TableProvider>)>,
@@ -79,6 +82,15 @@ impl Registry {
 
     pub fn connection<T: Connection>(&mut self) {
         self.connections.insert(T::TYPE, Component::checking::<T>());
+        self.connectors.insert(T::TYPE, Connector::of::<T>());
+    }
+
+    pub fn connector(&self, kind: &str) -> Result<&Connector> {
+        self.connectors.get(kind).ok_or_else(|| crate::Error::Internal(format!("no connector `{kind}`")))
+    }
+
+    pub fn connection_function(&mut self, function: ConnectionFunction) {
+        self.connection_functions.insert(function.name, function);
     }
 
     pub fn function(&mut self, function: ScalarUDF) {

@@ -1,7 +1,9 @@
 //! The engine's shared parts, and the one function that builds SQL sessions.
 
+use std::any::{Any, TypeId};
+use std::collections::HashMap;
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use datafusion::catalog::{
     CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList,
@@ -15,7 +17,10 @@ use serde::de::DeserializeOwned;
 
 use crate::config::{Document, Node, Size};
 use crate::store::{ShownTable, Snapshot};
-use crate::{Connection, Diagnostic, Error, Principal, Problem, Registry, Result, Tally};
+use crate::{
+    Connection, Connector, Diagnostic, Error, Principal, Problem, Registry, Result, Tally, connection, lock,
+    outside,
+};
 
 const DEFAULT_MEMORY: Size = Size(2 << 30);
 const LEAST_MEMORY: Size = Size(16 << 20);
@@ -29,6 +34,8 @@ struct Memory(Size);
 #[expect(dead_code, reason = "each entry is read as its own type")]
 struct Connections(std::collections::BTreeMap<String, serde_json::Value>);
 
+type Clients = HashMap<(TypeId, String), Arc<dyn Any + Send + Sync>>;
+
 #[derive(Clone)]
 pub struct Engine {
     registry: Arc<Registry>,
@@ -37,6 +44,7 @@ pub struct Engine {
     memory: usize,
     /// What every session starts as a copy of, since building the functions takes longer than many a query.
     blank: Arc<OnceLock<SessionState>>,
+    clients: Arc<Mutex<Clients>>,
 }
 
 impl Engine {
@@ -44,6 +52,7 @@ impl Engine {
     pub fn new(mut registry: Registry, settings: Option<&Path>, memory: Option<Size>) -> Result<Self> {
         registry.section::<Memory>("memory");
         registry.section::<Connections>("connections");
+        registry.connection_function(outside::CONTENTS);
         let settings = match settings {
             Some(path) => Document::read(path)?,
             None => Document::parse(Path::new("weir.yaml"), "")?,
@@ -68,7 +77,7 @@ impl Engine {
             .with_memory_pool(Arc::new(GreedyMemoryPool::new(memory)))
             .with_max_temp_directory_size(u64::MAX)
             .build_arc()?;
-        Ok(Self { registry, settings, runtime, memory, blank: Arc::default() })
+        Ok(Self { registry, settings, runtime, memory, blank: Arc::default(), clients: Arc::default() })
     }
 
     pub fn registry(&self) -> &Registry {
@@ -107,6 +116,38 @@ impl Engine {
         }
     }
 
+    /// Each connection's name and type.
+    pub fn connections(&self) -> impl Iterator<Item = (&str, &str)> {
+        let all = self.settings.root.get("connections").map_or(&[][..], Node::entries).iter();
+        all.filter_map(|(name, node)| name.text().zip(node.get("type").and_then(Node::text)))
+    }
+
+    pub fn connector(&self, name: &str) -> Result<&Connector> {
+        let found = self.connections().find(|(known, _)| *known == connection::owner(name));
+        let (_, kind) = found.ok_or_else(|| Problem::new(format!("weir.yaml has no connection `{name}`")))?;
+        self.registry.connector(kind)
+    }
+
+    /// One `T` for each name, so that all who use a connection share its sockets and its pauses.
+    pub fn client<T: Any + Send + Sync>(
+        &self,
+        name: &str,
+        make: impl FnOnce() -> Result<T>,
+    ) -> Result<Arc<T>> {
+        // A proxy's datasources are named by queries, so there is no end to them.
+        const MOST_KEPT: usize = 1024;
+        let key = (TypeId::of::<T>(), name.to_owned());
+        if let Some(known) = lock(&self.clients).get(&key).and_then(|known| Arc::clone(known).downcast().ok())
+        {
+            return Ok(known);
+        }
+        let (made, mut clients) = (Arc::new(make()?), lock(&self.clients));
+        if clients.len() < MOST_KEPT {
+            clients.insert(key, Arc::clone(&made) as _);
+        }
+        Ok(made)
+    }
+
     /// Registers only what `principal` is granted. The snapshot's files outlive the session.
     pub fn session(&self, principal: &Principal, snapshot: Snapshot) -> Result<SessionContext> {
         let tables = MemorySchemaProvider::new();
@@ -127,6 +168,8 @@ impl Engine {
         state.config_mut().set_extension(Arc::new(snapshot));
         state.config_mut().set_extension(Arc::new(self.clone()));
         state.config_mut().set_extension(Arc::<Tally>::default());
+        state.config_mut().set_extension(Arc::new(principal.clone()));
+        state.register_udtf("connections", Arc::new(outside::Connections::of(self, principal)));
         for (name, make) in self.registry.file_functions.iter().filter(|_| principal.may_name_files) {
             state.register_udtf(name, make(self));
         }
@@ -185,7 +228,10 @@ fn check_settings(registry: &Registry, settings: &Document) -> Result<()> {
 }
 
 fn check_connections(registry: &Registry, settings: &Document, found: &mut Vec<Diagnostic>) {
-    for (_, node) in settings.root.get("connections").map_or(&[][..], Node::entries) {
+    for (name, node) in settings.root.get("connections").map_or(&[][..], Node::entries) {
+        if name.text().is_some_and(|name| name.contains('/')) {
+            found.push(settings.place(name, Problem::new("a connection's name cannot hold `/`")));
+        }
         let kind = node.get("type").and_then(Node::text).unwrap_or_default();
         match registry.connections.get(kind) {
             Some(connection) => drop((connection.parse)(settings, &node.without(&["type"]), found)),

@@ -36,6 +36,11 @@ pub fn verify(state: &SessionState, plan: &LogicalPlan, key: &[&str]) -> Result<
     if placed.is_empty() { Ok(()) } else { Err(Error::Config(placed)) }
 }
 
+/// Settles the types of the plan's columns. Until then a `UNION` has those of its first branch.
+pub fn analyse(state: &SessionState, plan: LogicalPlan) -> Result<LogicalPlan, DataFusionError> {
+    state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})
+}
+
 /// Mistakes that DataFusion accepts until it meets a row.
 fn fails_on_rows(node: &LogicalPlan) -> Option<Problem> {
     let type_of = |value: &Expr| node.inputs().iter().find_map(|input| value.get_type(input.schema()).ok());

@@ -12,7 +12,7 @@ use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use weir_engine::config::Document;
 use weir_engine::sql::explain;
-use weir_engine::{Error, Result};
+use weir_engine::{Error, Result, outside};
 use weir_operators::sql::json_as_text;
 
 pub fn statements(text: &str) -> Result<Vec<Statement>> {
@@ -45,9 +45,8 @@ pub async fn logical_plan(state: &SessionState, text: &str, statement: Statement
     tables.retain(|table| {
         state.schema_for_ref(table.clone()).is_ok_and(|schema| !schema.table_exist(table.table()))
     });
-    let plan = state.statement_to_plan(statement).await.map_err(|error| {
+    let plan = outside::plan(state, statement, &[]).await.map_err(|mut error| {
         let missing = tables.iter().find(|table| error.to_string().contains(&format!(".{table}' not found")));
-        let mut error = explain(error, &[]);
         if let (Some(table), Error::Config(problems)) = (missing, &mut error) {
             let known =
                 state.schema_for_ref(table.clone()).map(|schema| schema.table_names()).unwrap_or_default();

@@ -1,7 +1,10 @@
 //! `init`, `check`, `test` and `run`.
 
+use std::path::Path;
 use std::time::Instant;
 
+use futures::StreamExt;
+use futures::stream::FuturesOrdered;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -38,6 +41,35 @@ pub async fn check(common: &Common, file: &PipelineFile, mermaid: bool, follow: 
         false => line(format!("{} is valid", file.path.display()))?,
     }
     Ok(Exit::Done)
+}
+
+/// Tries every connection at once, and prints a line for each.
+pub async fn connect(common: &Common, pipeline: Option<&Path>) -> Result<Exit> {
+    let engine = &common.engine(pipeline)?;
+    let probe = |(name, kind)| async move {
+        let outcome = async { (engine.connector(name)?.probe)(engine, name).await };
+        (name, kind, outcome.await)
+    };
+    let mut outcomes: FuturesOrdered<_> = engine.connections().map(probe).collect();
+    if outcomes.is_empty() {
+        let problem = Problem::new("there are no connections to try");
+        return Err(problem.help("name them under `connections` in weir.yaml, or give --config").into());
+    }
+    let mut exit = Exit::Done;
+    while let Some((name, kind, outcome)) = outcomes.next().await {
+        let (verdict, detail) = match outcome {
+            Ok(found) => ("ok    ", found),
+            Err(error) => {
+                exit = Exit::Failed;
+                ("FAILED", error.to_string().replace("\n  help:", ";"))
+            }
+        };
+        line(format!(
+            "{verdict} {name} ({kind}): {}",
+            printing::tame(detail.trim_start_matches("connection: "))
+        ))?;
+    }
+    Ok(exit)
 }
 
 pub async fn test(common: &Common, file: &PipelineFile) -> Result<Exit> {

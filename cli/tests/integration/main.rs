@@ -7,6 +7,7 @@ mod broker;
 mod cases;
 mod commands;
 mod conformance;
+mod connections;
 mod exports;
 mod followed_files;
 mod kafka;

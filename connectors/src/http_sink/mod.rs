@@ -1,22 +1,25 @@
 //! The `http` sink: rows as JSON Lines, in requests that a receiver can tell from their repeats.
 
 mod cuts;
-pub(crate) mod endpoint;
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use datafusion::prelude::{DataFrame, lit};
 use futures::TryStreamExt;
+use reqwest::header::CONTENT_TYPE;
+use reqwest::{Method, StatusCode};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use weir_engine::config::{Duration, Size};
+use weir_engine::config::Size;
 use weir_engine::output::{Format, Writer};
-use weir_engine::{Delivery, Outflow, Problem, Result, Sink, SinkConfig, Takes, lock};
+use weir_engine::{Delivery, Error, Outflow, Problem, Result, Sink, SinkConfig, Takes, lock};
 
 use self::cuts::Cuts;
-use self::endpoint::Endpoint;
-pub use self::endpoint::HttpConnection;
+use crate::api::HttpConnection;
+use crate::net::{Endpoint, connect};
 
 const DELETED: &str = "_deleted";
 /// Rows are encoded this many at a time, so that wide ones take little memory.
@@ -35,8 +38,6 @@ pub struct HttpSink {
     updates: bool,
     /// The largest request. A row that is larger still goes alone. The default is 1MiB.
     max_body: Option<Size>,
-    /// How long one request may take. The default is 30s.
-    timeout: Option<Duration>,
 }
 
 impl SinkConfig for HttpSink {
@@ -48,13 +49,15 @@ impl SinkConfig for HttpSink {
                 Problem::new(format!("`{DELETED}` marks removed rows, so no column can have that name"));
             return Err(problem.under("updates").into());
         }
-        let timeout = self.timeout.map_or(std::time::Duration::from_secs(30), |timeout| timeout.0);
-        if timeout.is_zero() {
-            return Err(Problem::new("no receiver is this quick").under("timeout").into());
+        let ((_, endpoint), path) =
+            (connect::<HttpConnection>(input.engine, &self.connection)?, self.path.unwrap_or_default());
+        if path.contains(['?', '#']) {
+            return Err(Problem::new("a query belongs in the connection's `url`").under("path").into());
         }
-        let connection = input.engine.connection(&self.connection)?;
+        endpoint.locate(&path)?;
         Ok(Arc::new(Receiver {
-            endpoint: Endpoint::new(self.connection, connection, self.path.as_deref(), timeout)?,
+            endpoint,
+            path,
             updates: self.updates,
             max_body: self.max_body.map_or(1 << 20, |size| size.0 as usize),
             accepted: Mutex::default(),
@@ -63,7 +66,8 @@ impl SinkConfig for HttpSink {
 }
 
 struct Receiver {
-    endpoint: Endpoint,
+    endpoint: Arc<Endpoint>,
+    path: String,
     updates: bool,
     max_body: usize,
     /// The keys of the unfinished delivery's requests that were accepted, in order.
@@ -114,7 +118,7 @@ impl Requests<'_> {
         let key =
             format!("{}.{}.{:016x}", self.cuts.delivery, self.number, xxhash_rust::xxh3::xxh3_64(&body));
         if lock(&self.receiver.accepted).get(self.number) != Some(&key) {
-            self.receiver.endpoint.post(&key, body.into(), &mut self.was_too_large).await?;
+            self.post(&key, body.into()).await?;
             let mut accepted = lock(&self.receiver.accepted);
             accepted.truncate(self.number);
             accepted.push(key);
@@ -122,12 +126,31 @@ impl Requests<'_> {
         self.number += 1;
         Ok(())
     }
+
+    /// The answer may echo the rows, so errors do not quote it.
+    async fn post(&mut self, key: &str, body: Bytes) -> Result<()> {
+        let Receiver { endpoint, path, .. } = self.receiver;
+        let build = || {
+            let request =
+                endpoint.request(Method::POST, path, &[])?.header(CONTENT_TYPE, "application/x-ndjson");
+            Ok(request.header("idempotency-key", key).body(body.clone()))
+        };
+        let status = endpoint.deliver(build, &AtomicBool::default()).await?.status;
+        if status.is_success() {
+            return Ok(());
+        }
+        self.was_too_large = status == StatusCode::PAYLOAD_TOO_LARGE;
+        let advice = endpoint.advice(status).or(self.was_too_large.then_some("lower the sink's `max_body`"));
+        Err(Error::Refused(
+            endpoint.answered(status) + &advice.map(|advice| format!("; {advice}")).unwrap_or_default(),
+        ))
+    }
 }
 
 #[async_trait]
 impl Sink for Receiver {
     fn fingerprint(&self) -> String {
-        self.endpoint.fingerprint()
+        self.endpoint.fingerprint() + &self.path
     }
 
     fn takes(&self) -> Takes {

@@ -115,6 +115,18 @@ impl Cluster {
         self.describe(topic, patience)?.ok_or_else(missing)
     }
 
+    /// Each with its number of partitions.
+    pub fn topics(&self) -> Result<Vec<(String, usize)>, Fault> {
+        // Only a description says why a cluster cannot be reached. Any topic serves, and any answer.
+        let described = self.describe("__consumer_offsets", PATIENCE);
+        described
+            .map(drop)
+            .or_else(|fault| if lock(&self.client.context().0).is_some() { Err(fault) } else { Ok(()) })?;
+        let found =
+            self.client.fetch_metadata(None, PATIENCE).map_err(Fault::during("listing Kafka's topics"))?;
+        Ok(found.topics().iter().map(|topic| (topic.name().to_owned(), topic.partitions().len())).collect())
+    }
+
     fn hear_complaints(&self) {
         // A poll gives nothing for a commit's reply too, so one is not enough to empty the queue.
         let mut quiet = 0;

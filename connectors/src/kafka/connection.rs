@@ -2,13 +2,16 @@
 
 use std::net::IpAddr;
 
+use async_trait::async_trait;
 use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
 use schemars::JsonSchema;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 use weir_engine::config::{ConfigPath, OneOrMany};
-use weir_engine::{Connection, Engine, Error, Problem, Result, Secret};
+use weir_engine::{Connection, Content, Engine, Error, Problem, Result, Secret};
+
+use super::cluster::Cluster;
 
 /// A Kafka cluster.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -47,8 +50,21 @@ enum Mechanism {
     Scram512,
 }
 
+#[async_trait]
 impl Connection for KafkaConnection {
     const TYPE: &'static str = "kafka";
+
+    async fn probe(engine: &Engine, name: &str) -> Result<String> {
+        Ok(format!("{} topics", Self::contents(engine, name).await?.len()))
+    }
+
+    async fn contents(engine: &Engine, name: &str) -> Result<Vec<Content>> {
+        let connection = Self::named(engine, name)?;
+        let topics = super::blocking(move || Ok(Cluster::connect(&connection, None)?.topics()?)).await?;
+        let content =
+            |(name, partitions)| Content { kind: "topic", name, detail: format!("{partitions} partitions") };
+        Ok(topics.into_iter().map(content).collect())
+    }
 }
 
 impl KafkaConnection {

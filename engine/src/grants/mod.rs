@@ -26,7 +26,9 @@ pub struct Principal {
     pub except: BTreeSet<String>,
     /// Narrows every table to this account's rows, and to the columns disclosed to it.
     pub account: Option<String>,
+    /// Also opens every connection, since whoever may name files can read their secrets.
     pub may_name_files: bool,
+    pub connections: BTreeSet<String>,
     /// Keeps files out of plans, at some cost in speed. An account's scans are always so.
     pub opaque_scans: bool,
 }
@@ -35,6 +37,10 @@ impl Principal {
     /// The user who started the process.
     pub fn local() -> Self {
         Self { may_name_files: true, ..Self::default() }
+    }
+
+    pub(crate) fn may_reach(&self, connection: &str) -> bool {
+        self.account.is_none() && (self.may_name_files || self.connections.contains(connection))
     }
 
     /// `None` if the table does not exist for this principal.

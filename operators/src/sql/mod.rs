@@ -18,13 +18,15 @@ use datafusion::sql::sqlparser::ast::{self, Visit, Visitor};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use weir_engine::pipeline::{Planner, Slot, frame};
-use weir_engine::sql::{explain, verify};
-use weir_engine::{Edge, Output, Problem, Reference, Result, Step, View};
+use weir_engine::sql::{analyse, explain, verify};
+use weir_engine::{Edge, Output, Problem, Reference, Result, Step, View, outside};
 
 const QUERY: &[&str] = &["query"];
 const INPUT: &str = "input";
+/// Any other name before a dot is a connection's.
+const OWN: [&str; 2] = ["datafusion", "public"];
 
-/// Runs a query over the pipeline's tables, other pipelines' stored tables, and `file('path')`. A query that takes appended rows one at a time sees only the new ones. Any other is computed again from all standing rows, and its output is replaced.
+/// Runs a query over the pipeline's tables, other pipelines' stored tables, `file('path')` and connections. A query that takes appended rows one at a time sees only the new ones. Any other is computed again from all standing rows, and its output is replaced.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Sql {
@@ -107,23 +109,23 @@ impl Sql {
             displaced.push((name.clone(), session.deregister_table(name.clone())?));
             session.register_table(name, planner.read(table, view)?)?;
         }
-        let plan = session.state().statement_to_plan(self.statement()?).await;
+        let plan = outside::plan(&session.state(), self.statement()?, QUERY).await;
         for (name, table) in displaced.into_iter().rev() {
             session.deregister_table(name.clone())?;
             table.map(|table| session.register_table(name, table)).transpose()?;
         }
-        match plan.map_err(|error| explain(error, QUERY))? {
+        match plan? {
             LogicalPlan::Ddl(_) | LogicalPlan::Dml(_) => Err(not_a_select()),
             plan => Ok(json_as_text(with_settled_types(plan, &session.state()), &session)?),
         }
     }
 }
 
-/// Until it is analysed, a `UNION` has the types of its first branch. Mistakes are left to `verify`.
+/// Mistakes are left to `verify`.
 fn with_settled_types(plan: LogicalPlan, state: &datafusion::execution::SessionState) -> LogicalPlan {
     let types =
         |plan: &LogicalPlan| Vec::from_iter(plan.schema().iter().map(|(_, field)| field.data_type().clone()));
-    let analysed = state.analyzer().execute_and_check(plan.clone(), state.config_options(), |_, _| {});
+    let analysed = analyse(state, plan.clone());
     analysed.ok().filter(|analysed| types(analysed) != types(&plan)).unwrap_or(plan)
 }
 
@@ -174,7 +176,10 @@ fn tables_in(statement: &Statement) -> Result<Vec<Named>> {
         let _ = query.visit(&mut finder);
     }
     let (tables, _) = resolve_table_references(statement, true)?;
-    let mut unseen: std::collections::HashSet<&str> = tables.iter().map(TableReference::table).collect();
+    let own = tables
+        .iter()
+        .filter(|table| table.catalog().or(table.schema()).is_none_or(|first| OWN.contains(&first)));
+    let mut unseen: std::collections::HashSet<&str> = own.map(TableReference::table).collect();
     finder.0.retain(|(name, _)| unseen.remove(name.as_str()));
     Ok(finder.0)
 }

@@ -128,7 +128,12 @@ impl Token {
             _ => None,
         });
         let named: BTreeSet<String> = named.collect();
+        let connections = self.grants.iter().filter_map(|grant| match grant {
+            Grant::Connection(name) => Some(name.clone()),
+            _ => None,
+        });
         Principal {
+            connections: connections.collect(),
             except: BTreeSet::from_iter((!named.contains(AUDIT)).then(|| AUDIT.to_owned())),
             tables: (!self.grants.contains(&Grant::Tables)).then_some(named),
             account: self.account.clone(),

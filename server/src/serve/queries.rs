@@ -18,6 +18,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tonic::Status;
 use weir_engine::config::Size;
+use weir_engine::sql::analyse;
 use weir_engine::store::{Snapshot, Store};
 use weir_engine::{Engine, Principal, lock};
 
@@ -137,7 +138,7 @@ impl Queries {
             let plan = match query.parameters.is_empty() && !parameters.fields().is_empty() {
                 // Types that depend on a missing value are settled when it comes.
                 true => analyse(&state, plan.clone()).unwrap_or(plan),
-                false => analyse(&state, statement::bind(plan, &query.parameters)?)?,
+                false => analyse(&state, statement::bind(plan, &query.parameters)?).map_err(status)?,
             };
             Ok(Description { columns: plain::schema(plan.schema().as_arrow()), parameters })
         };
@@ -288,11 +289,6 @@ impl Queries {
         )))?;
         Ok(state)
     }
-}
-
-/// Settles the types of the plan's columns.
-fn analyse(state: &SessionState, plan: LogicalPlan) -> Result<LogicalPlan, Status> {
-    state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {}).map_err(status)
 }
 
 fn interrupted() -> Status {

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use weir_connectors::stripe::Stripe;
 use weir_engine::config::Duration;
 use weir_engine::{Connection, Engine, Problem, Result, Secret};
 use weir_operators::billing::{Month, Number, Terms};
@@ -42,8 +44,14 @@ pub(super) struct StripeEvent {
     pub times: Option<Number>,
 }
 
+#[async_trait]
 impl Connection for StripeConnection {
     const TYPE: &'static str = "stripe";
+
+    async fn probe(engine: &Engine, name: &str) -> Result<String> {
+        let connection = Self::named(engine, name, &[])?;
+        Stripe::new(name, connection.url.as_deref(), &connection.token)?.probe().await
+    }
 }
 
 impl StripeConnection {

@@ -1,0 +1,119 @@
+//! Outside systems in SQL: table functions over connections, and connections' own tables.
+//!
+//! DataFusion plans table functions synchronously, so one async pass goes first. It checks the grants,
+//! evaluates the arguments and lets each connector discover its columns.
+
+mod call;
+mod catalogue;
+mod listings;
+mod sites;
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl, TableProvider};
+use datafusion::common::SchemaError;
+use datafusion::error::DataFusionError;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::sql::parser::Statement;
+use futures::future::{BoxFuture, try_join_all};
+
+pub use self::call::{Call, moment};
+pub(crate) use self::listings::{CONTENTS, Connections};
+use self::sites::Site;
+use crate::sql::explain;
+use crate::{Engine, Error, Principal, Problem, Result};
+
+/// Each round of planning finds at least one more label.
+const MOST_LABELS: usize = 64;
+
+/// A table function whose first argument names a connection.
+#[derive(Clone)]
+pub struct ConnectionFunction {
+    pub name: &'static str,
+    /// An example of a call, shown beside a mistake.
+    pub usage: &'static str,
+    /// How many it takes by position, the connection included.
+    pub arguments: RangeInclusive<usize>,
+    /// Whether it makes a column of each of [`Call::labels`]. Then `table` is called repeatedly.
+    pub has_labels: bool,
+    pub table: fn(Call) -> BoxFuture<'static, Result<Arc<dyn TableProvider>>>,
+}
+
+/// Plans users' SQL. Mistakes are [`Error::Config`], placed under `key`.
+pub async fn plan(state: &SessionState, mut statement: Statement, key: &[&str]) -> Result<LogicalPlan> {
+    let place = |error| match error {
+        Error::Config(problems) => Error::Config(
+            problems.into_iter().map(|found| key.iter().rev().fold(found, Problem::under)).collect(),
+        ),
+        other => other,
+    };
+    let (mut state, reach) = (state.clone(), Reach::of(state)?);
+    catalogue::attach(&mut state, &reach, &statement).await.map_err(place)?;
+    let sites = sites::find(&mut state, &reach, &mut statement).await.map_err(place)?;
+    let (mut labels, mut pending) = (Vec::new(), Vec::from_iter(&sites));
+    loop {
+        let tables = try_join_all(pending.iter().map(|site| site.table(&labels))).await.map_err(place)?;
+        for (site, table) in pending.iter().zip(tables) {
+            state.register_udtf(&site.name, Arc::new(Found(table)));
+        }
+        let error = match state.statement_to_plan(statement.clone()).await {
+            Ok(plan) => return Ok(plan),
+            Err(error) => error,
+        };
+        pending.retain(|site: &&Site| site.function.has_labels);
+        let label = error.iter().filter_map(unknown_column).find(|name| !labels.contains(name));
+        match label.filter(|_| !pending.is_empty() && labels.len() < MOST_LABELS) {
+            Some(label) => labels.push(label),
+            None => return Err(explain(error, key)),
+        }
+    }
+}
+
+fn unknown_column(error: &DataFusionError) -> Option<String> {
+    let DataFusionError::SchemaError(error, _) = error.find_root() else { return None };
+    let SchemaError::FieldNotFound { field, .. } = error.as_ref() else { return None };
+    Some(field.name.clone())
+}
+
+/// An outside system's refusal belongs to the query, and so reaches a remote client too.
+pub fn as_query_error(error: Error) -> DataFusionError {
+    match error {
+        Error::Refused(cause) => DataFusionError::Execution(cause),
+        other => other.into(),
+    }
+}
+
+/// The connections that exist for one session.
+struct Reach {
+    engine: Arc<Engine>,
+    names: Vec<String>,
+}
+
+impl Reach {
+    fn of(state: &SessionState) -> Result<Self> {
+        let found = state.config().get_extension::<Engine>().zip(state.config().get_extension::<Principal>());
+        let (engine, principal) = found.ok_or_else(|| Error::Internal("a foreign session".into()))?;
+        let names = engine.connections().map(|(name, _)| name).filter(|name| principal.may_reach(name));
+        Ok(Self { names: names.map(str::to_owned).collect(), engine })
+    }
+
+    fn check(&self, name: &str) -> Result<()> {
+        if self.names.iter().any(|known| known == crate::connection::owner(name)) {
+            return Ok(());
+        }
+        let problem = Problem::new(format!("unknown connection `{name}`"))
+            .help("connections are named in weir.yaml, and a token needs `--allow connection:NAME`");
+        Err(problem.suggest(name, &self.names).into())
+    }
+}
+
+#[derive(Debug)]
+struct Found(Arc<dyn TableProvider>);
+
+impl TableFunctionImpl for Found {
+    fn call_with_args(&self, _: TableFunctionArgs) -> Result<Arc<dyn TableProvider>, DataFusionError> {
+        Ok(Arc::clone(&self.0))
+    }
+}
