@@ -1,6 +1,7 @@
 //! The outside world: files, services, and the dialects that LLM logs are written in.
 
 mod api;
+mod clickhouse;
 pub mod dialects;
 pub mod file;
 mod file_sink;
@@ -8,12 +9,15 @@ mod http;
 mod http_sink;
 mod json;
 mod kafka;
+mod lance;
 pub mod listen;
+mod lossless;
 pub mod messages;
 pub mod net;
 mod otlp;
 pub mod polled;
 mod push;
+mod repeats;
 pub mod stripe;
 pub mod time;
 
@@ -32,6 +36,8 @@ pub fn register(registry: &mut Registry) {
     registry.connection::<api::HttpConnection>();
     registry.connection::<net::proxy::ProxyConnection>();
     kafka::register(registry);
+    clickhouse::register(registry);
+    lance::register(registry);
     for (name, function) in file::table_functions() {
         registry.file_function(name, move |_| Arc::clone(&function));
     }

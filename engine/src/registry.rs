@@ -30,6 +30,7 @@ pub struct Registry {
     pub(crate) connections: IndexMap<&'static str, Component<()>>,
     pub(crate) connectors: IndexMap<&'static str, Connector>,
     pub(crate) connection_functions: IndexMap<&'static str, ConnectionFunction>,
+    pub(crate) path_functions: IndexMap<&'static str, ConnectionFunction>,
     pub(crate) functions: Vec<Arc<ScalarUDF>>,
     pub(crate) file_functions: Vec<(&'static str, TableFunctionFactory)>,
     pub(crate) views: Vec<(&'static str, &'static str, Arc<dyn TableProvider>)>,
@@ -91,6 +92,11 @@ impl Registry {
 
     pub fn connection_function(&mut self, function: ConnectionFunction) {
         self.connection_functions.insert(function.name, function);
+    }
+
+    /// The same with a path for its first argument, and so only for principals who may name files.
+    pub fn path_function(&mut self, function: ConnectionFunction) {
+        self.path_functions.insert(function.name, function);
     }
 
     pub fn function(&mut self, function: ScalarUDF) {

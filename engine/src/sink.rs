@@ -47,6 +47,11 @@ pub trait Sink: Send + Sync {
 
     fn takes(&self) -> Takes;
 
+    /// Whether appended rows must come in the order of their source's records.
+    fn needs_order(&self) -> bool {
+        false
+    }
+
     /// For a sink of whole tables that wants few deliveries: how long to wait before each while
     /// followed. A bounded run then makes one, at its end.
     fn pause(&self) -> Option<std::time::Duration> {

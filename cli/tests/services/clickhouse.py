@@ -210,7 +210,8 @@ class Handler(BaseHTTPRequestHandler):
             format = named[1] if named else options.get("default_format", "TabSeparated")
             sql = FORMAT.sub("", sql)
             if format == "ArrowStream":
-                return self.stream(arrow_stream(session, sql, parameters))
+                with closing(arrow_stream(session, sql, parameters)) as chunks:
+                    return self.stream(chunks)
             return self.stream(iter([session.query(sql, format, params=parameters).bytes()]))
 
     def is_plain_get(self, profile: dict[str, str], settings: dict[str, str]) -> bool:

@@ -65,6 +65,10 @@ impl Endpoint {
         &self.url
     }
 
+    pub fn is_on_this_machine(&self) -> bool {
+        is_loopback(&self.url)
+    }
+
     pub fn timeout(&self) -> Duration {
         self.access.timeout.map_or(DEFAULT_TIMEOUT, |timeout| timeout.0)
     }

@@ -38,6 +38,11 @@ pub trait Feed: Send + Sync + 'static {
         None
     }
 
+    /// Whether each look gives all rows anew, and so has caught up at its first cursor.
+    fn is_snapshot(&self) -> bool {
+        false
+    }
+
     /// Ends, after a cursor, once it has caught up. It may be dropped at any cursor, and called again.
     fn after(
         self: Arc<Self>,

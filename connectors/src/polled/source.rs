@@ -96,7 +96,8 @@ async fn haul<F: Feed>(
                 reached =
                     Some(serde_json::to_value(cursor).map_err(|error| Error::Internal(error.to_string()))?);
                 is_open = false;
-                is_caught_up = spool.bytes < most && message_bytes < most.min(MOST_MESSAGE_BYTES);
+                is_caught_up =
+                    feed.is_snapshot() || spool.bytes < most && message_bytes < most.min(MOST_MESSAGE_BYTES);
                 if is_caught_up { continue } else { break }
             }
         }

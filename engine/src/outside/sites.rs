@@ -18,7 +18,7 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::call::{Call, evaluate};
 use super::{ConnectionFunction, Reach, as_query_error};
-use crate::{Engine, Error, Problem, Result, lock};
+use crate::{Engine, Error, Principal, Problem, Result, lock};
 
 const MOST_CALLS: usize = 64;
 
@@ -35,6 +35,7 @@ pub(super) struct Site {
 struct Finder<'a> {
     state: &'a mut SessionState,
     engine: &'a Engine,
+    may_name_files: bool,
     counts: HashMap<String, usize>,
     found: Vec<(Site, Vec<FunctionArg>)>,
 }
@@ -58,7 +59,9 @@ impl Finder<'_> {
         let (function, start) = (word.value.to_lowercase(), word.span.start);
         let count = self.counts.entry(function.clone()).and_modify(|count| *count += 1).or_insert(1);
         let name = if *count == 1 { function.clone() } else { format!("{function}#{count}") };
-        if let Some(function) = self.engine.registry().connection_functions.get(function.as_str()).cloned() {
+        let registry = self.engine.registry();
+        let of_path = registry.path_functions.get(function.as_str()).filter(|_| self.may_name_files);
+        if let Some(function) = registry.connection_functions.get(function.as_str()).or(of_path).cloned() {
             let (engine, within) = (self.engine.clone(), (start.line as usize, start.column as usize));
             let site = Site { name: name.clone(), function, engine, within, arguments: Vec::new() };
             self.found.push((site, std::mem::take(arguments)));
@@ -89,7 +92,9 @@ pub(super) async fn find(
     reach: &Reach,
     statement: &mut Statement,
 ) -> Result<Vec<Site>> {
-    let mut finder = Finder { state, engine: &reach.engine, counts: HashMap::new(), found: Vec::new() };
+    let may_name_files = state.config().get_extension::<Principal>().is_some_and(|who| who.may_name_files);
+    let mut finder =
+        Finder { state, engine: &reach.engine, may_name_files, counts: HashMap::new(), found: Vec::new() };
     finder.visit(statement);
     let (found, mut sites) = (finder.found, Vec::new());
     if found.len() > MOST_CALLS {
@@ -100,7 +105,9 @@ pub(super) async fn find(
             let (name, value) = parts(argument).map_err(|error| site.place(error))?;
             site.arguments.push((name, evaluate(state, value).await.map_err(|error| site.place(error))?));
         }
-        site.call(&[]).and_then(|call| reach.check(&call.connection)).map_err(|error| site.place(error))?;
+        let names_path = reach.engine.registry().path_functions.contains_key(site.function.name);
+        let check = |call: Call| if names_path { Ok(()) } else { reach.check(&call.connection) };
+        site.call(&[]).and_then(check).map_err(|error| site.place(error))?;
         sites.push(site);
     }
     Ok(sites)

@@ -238,12 +238,12 @@ impl Run {
                 };
                 if let Some(other) = sources.iter().find(shares) {
                     return Err(Error::Refused(format!(
-                        "a file of `{source}` was edited, and `{table}` also holds rows from `{other}`; read both again with --fresh"
+                        "the input of `{source}` was edited or replaced, and `{table}` also holds rows from `{other}`; read both again with --fresh"
                     )));
                 }
                 if let Some(reason) = self.sent_for_good(table)? {
                     return Err(Error::Refused(format!(
-                        "a file of `{source}` was edited, and {reason}, or restore the file"
+                        "the input of `{source}` was edited or replaced, and {reason}, or restore the input"
                     )));
                 }
                 next.histories.remove(table);

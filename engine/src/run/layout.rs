@@ -45,6 +45,7 @@ impl Layout {
         for sink in &graph.sinks {
             let input = uses.entry(sink.input.clone()).or_default();
             input.kept = true;
+            input.ordered |= matches!(&sink.destination, Destination::Outside(sink) if sink.needs_order());
             input.columns.extend(0..width(&sink.input));
         }
         for (name, table) in graph.tables.iter().rev() {
