@@ -15,6 +15,7 @@ mod lossless;
 pub mod messages;
 pub mod net;
 mod otlp;
+mod panda;
 pub mod polled;
 mod push;
 mod repeats;
@@ -33,7 +34,8 @@ pub fn register(registry: &mut Registry) {
     registry.source::<push::FlightSource>();
     registry.sink::<FileSink>();
     registry.sink::<http_sink::HttpSink>();
-    registry.connection::<api::HttpConnection>();
+    api::register(registry);
+    panda::register(registry);
     registry.connection::<net::proxy::ProxyConnection>();
     kafka::register(registry);
     clickhouse::register(registry);

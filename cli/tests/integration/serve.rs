@@ -34,3 +34,8 @@ fn ingested_rows_are_durable_and_confined_to_their_account() {
 fn no_query_or_pipeline_harms_the_others() {
     passes("test_limits");
 }
+
+#[test]
+fn a_connection_is_reached_only_with_its_grant() {
+    passes("test_connections");
+}

@@ -1,10 +1,23 @@
-//! Any JSON API: the `http` connection.
+//! Any JSON API: the `http` connection, `http('name', '/path')` and the `api` source.
+
+mod function;
+mod pages;
+mod source;
 
 use async_trait::async_trait;
 use reqwest::{Method, StatusCode};
-use weir_engine::{Connection, Engine, Result};
+use weir_engine::{Connection, Engine, Registry, Result};
 
 use crate::net::{connect, service};
+
+/// What is fetched whole before it is used.
+const MOST_BYTES: usize = 256 << 20;
+
+pub fn register(registry: &mut Registry) {
+    registry.connection::<HttpConnection>();
+    registry.connection_function(function::HTTP);
+    registry.source::<source::ApiSource>();
+}
 
 service! {
     /// A JSON API, or a receiver of the `http` sink.

@@ -17,7 +17,7 @@ use weir_engine::Result;
 
 pub use self::records::records;
 pub use self::source::source;
-pub use self::table::{Scan, table};
+pub use self::table::{Scan, table, table_with_note};
 use crate::messages::{Chunk, Format};
 
 pub type Batches = BoxStream<'static, Result<RecordBatch>>;

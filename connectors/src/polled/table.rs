@@ -30,7 +30,16 @@ pub fn table(
     schema: SchemaRef,
     read: impl Fn(Scan) -> Batches + Send + Sync + 'static,
 ) -> Arc<dyn TableProvider> {
-    Arc::new(Lazy { description: description.into(), schema, read: Arc::new(read), is_source: false })
+    Arc::new(Lazy { description: description.into(), schema, read: Arc::new(read), role: Role::Plain })
+}
+
+/// The same, with a note for whoever scans it.
+pub fn table_with_note(
+    note: String,
+    schema: SchemaRef,
+    read: impl Fn(Scan) -> Batches + Send + Sync + 'static,
+) -> Arc<dyn TableProvider> {
+    Arc::new(Lazy { description: note, schema, read: Arc::new(read), role: Role::Noted })
 }
 
 /// The same, with its rows counted as the input of the source `name`.
@@ -39,7 +48,14 @@ pub(super) fn counted(
     schema: SchemaRef,
     read: impl Fn(Scan) -> Batches + Send + Sync + 'static,
 ) -> Arc<dyn TableProvider> {
-    Arc::new(Lazy { description: name.to_owned(), schema, read: Arc::new(read), is_source: true })
+    Arc::new(Lazy { description: name.to_owned(), schema, read: Arc::new(read), role: Role::Source })
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Plain,
+    Noted,
+    Source,
 }
 
 #[derive(Clone)]
@@ -47,7 +63,7 @@ struct Lazy {
     description: String,
     schema: SchemaRef,
     read: Arc<dyn Fn(Scan) -> Batches + Send + Sync>,
-    is_source: bool,
+    role: Role,
 }
 
 impl fmt::Debug for Lazy {
@@ -98,9 +114,12 @@ impl PartitionStream for Reading {
     fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
         let (table, projection, tally) =
             (self.table.clone(), self.scan.projection.clone(), Tally::of(&context));
+        if table.role == Role::Noted {
+            tally.warn(table.description.clone());
+        }
         let batches = (self.table.read)(self.scan.clone()).map(move |batch| -> Result<_> {
             let batch = batch?;
-            if table.is_source {
+            if table.role == Role::Source {
                 let (rows, bytes) = (batch.num_rows() as u64, super::spool::size(&batch));
                 tally.report(
                     &table.description,

@@ -11,8 +11,10 @@ mod sites;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use arrow::datatypes::{DataType, Field, Fields, Schema};
 use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl, TableProvider};
 use datafusion::common::SchemaError;
+use datafusion::datasource::empty::EmptyTable;
 use datafusion::error::DataFusionError;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
@@ -52,19 +54,24 @@ pub async fn plan(state: &SessionState, mut statement: Statement, key: &[&str]) 
     let (mut state, reach) = (state.clone(), Reach::of(state)?);
     catalogue::attach(&mut state, &reach, &statement).await.map_err(place)?;
     let sites = sites::find(&mut state, &reach, &mut statement).await.map_err(place)?;
-    let (mut labels, mut pending) = (Vec::new(), Vec::from_iter(&sites));
+    let (mut labels, mut pending, mut blank) = (Vec::new(), Vec::from_iter(&sites), Vec::new());
     loop {
         let tables = try_join_all(pending.iter().map(|site| site.table(&labels))).await.map_err(place)?;
         for (site, table) in pending.iter().zip(tables) {
+            blank.extend(table.schema().fields().is_empty().then_some(&site.name));
             state.register_udtf(&site.name, Arc::new(Found(table)));
         }
+        // An answer without records has no columns to go by, so it has whichever are asked for.
+        let columns = Fields::from_iter(labels.iter().map(|name| Field::new(name, DataType::Null, true)));
+        let empty = Arc::new(Found(Arc::new(EmptyTable::new(Arc::new(Schema::new(columns))))));
+        blank.iter().for_each(|name| state.register_udtf(name, Arc::clone(&empty) as _));
         let error = match state.statement_to_plan(statement.clone()).await {
             Ok(plan) => return Ok(plan),
             Err(error) => error,
         };
         pending.retain(|site: &&Site| site.function.has_labels);
         let label = error.iter().filter_map(unknown_column).find(|name| !labels.contains(name));
-        match label.filter(|_| !pending.is_empty() && labels.len() < MOST_LABELS) {
+        match label.filter(|_| pending.len() + blank.len() > 0 && labels.len() < MOST_LABELS) {
             Some(label) => labels.push(label),
             None => return Err(explain(error, key)),
         }

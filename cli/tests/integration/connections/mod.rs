@@ -1,6 +1,8 @@
 //! Outside systems, each against a real server where one can be installed.
 
+mod api;
 mod drill;
+mod panda;
 mod relay;
 mod service;
 mod statements;

@@ -14,7 +14,9 @@ pub struct Service {
 impl Service {
     /// A script of `cli/tests/services`.
     pub fn script(name: &str, arguments: &[&str]) -> Self {
-        Self::start(python().arg(repository().join("cli/tests/services").join(name)).args(arguments))
+        Self::start(
+            python().arg("-B").arg(repository().join("cli/tests/services").join(name)).args(arguments),
+        )
     }
 
     /// The command's first line of output is `listening on PORT`.

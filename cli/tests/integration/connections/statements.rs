@@ -1,5 +1,6 @@
 //! What holds for every table function.
 
+use super::api::Api;
 use crate::support::Sandbox;
 
 #[test]
@@ -21,4 +22,47 @@ fn two_calls_of_one_function_are_two_tables() {
     );
     sandbox.run().exits(0);
     assert_eq!(sandbox.sql("SELECT * FROM s"), ["1,11"]);
+}
+
+#[test]
+fn check_connect_gives_a_line_for_each_connection() {
+    let (api, sandbox) = (Api::start(), Sandbox::new());
+    sandbox.weir(&["check", "--connect"]).exits(2).says("no connections");
+    sandbox.write("right", "sesame");
+    sandbox.write("wrong", "hunter2");
+    let connection = |name: &str| {
+        format!("  {name}: {{type: http, url: '{}/v1', token: {{file: {name}}}}}\n", api.server.url())
+    };
+    sandbox.write("weir.yaml", format!("connections:\n{}", connection("right")));
+    sandbox.weir(&["check", "--connect"]).exits(0);
+    // It is refused before anything is sent.
+    let exposed = "  exposed: {type: http, url: 'http://weir.invalid', token: {file: right}}\n";
+    sandbox.append("weir.yaml", &(connection("wrong") + exposed));
+    let checked = sandbox.weir(&["check", "--connect"]).exits(1);
+    let lines = Vec::from_iter(checked.out.lines());
+    assert_eq!(
+        lines[..2],
+        [
+            "ok     right (http): answers 404 Not Found",
+            "FAILED wrong (http): `wrong` answered 401 Unauthorized; check its `token`"
+        ]
+    );
+    assert!(lines.len() == 3 && lines[2].contains("to another machine without TLS"), "{lines:?}");
+}
+
+#[test]
+fn mistakes_in_a_call_are_named_and_placed() {
+    let sandbox = super::api::sandbox("http://127.0.0.1:1", "");
+    for (call, message) in [
+        ("http('dor', '/all')", "did you mean `dora`?"),
+        ("http('dora')", "write http('connection', '/path"),
+        ("http(dora, '/all')", "text takes single quotes"),
+        ("http('dora', 1)", "argument 2 must be text"),
+        ("http('dora', '/all', pages => 'many')", "`pages` must be a whole number"),
+        ("panda_sites('dora')", "no panda connection `dora`"),
+        ("panda_tasks('dora', 'Someone', 'yesterday')", "argument 3 must be a time"),
+        ("dora.slots", "unknown table `dora.slots`"),
+    ] {
+        sandbox.weir(&["sql", &format!("SELECT * FROM {call}")]).exits(2).says(message);
+    }
 }
