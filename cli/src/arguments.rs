@@ -25,7 +25,7 @@ pub struct Arguments {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Common options")]
 pub struct Common {
-    /// The folder of stored tables and state
+    /// The folder of stored tables and state, or s3://BUCKET/PREFIX
     #[arg(long, global = true, env = "WEIR_DATA", default_value = ".weir", value_name = "DIR")]
     data: PathBuf,
     /// Shared settings [default: weir.yaml beside the pipeline, or else in this folder]
@@ -195,8 +195,12 @@ pub fn assignment(text: &str) -> Result<(String, String), String> {
 }
 
 impl Common {
-    pub fn store(&self) -> Store {
-        Store::new(&self.data)
+    /// `pipeline` is as for [`Self::engine`], whose settings may say how to reach a bucket.
+    pub fn store(&self, pipeline: Option<&Path>) -> Result<Store> {
+        match self.data.to_str().filter(|data| data.contains("://")) {
+            Some(url) => weir_server::data_folder(&self.engine(pipeline)?, url),
+            None => Ok(Store::new(&self.data)),
+        }
     }
 
     pub fn engine(&self, pipeline: Option<&Path>) -> Result<Engine> {

@@ -19,6 +19,7 @@ mod panda;
 pub mod polled;
 mod push;
 mod repeats;
+pub mod s3;
 pub mod stripe;
 pub mod time;
 
@@ -37,6 +38,7 @@ pub fn register(registry: &mut Registry) {
     api::register(registry);
     panda::register(registry);
     registry.connection::<net::proxy::ProxyConnection>();
+    registry.connection::<s3::S3Connection>();
     kafka::register(registry);
     clickhouse::register(registry);
     lance::register(registry);

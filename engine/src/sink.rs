@@ -74,6 +74,7 @@ pub struct Delivery {
     pub replaces: bool,
     pub rows: DataFrame,
     /// A private file, absent at first, for what the sink must know when a delivery comes again.
+    /// Write it with [`crate::push_log::write_durably`], which also reaches a data folder's bucket.
     pub notes: PathBuf,
     /// The data folder, for a sink that keeps a [`crate::store::Journal`].
     pub store: crate::store::Store,

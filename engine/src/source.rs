@@ -14,6 +14,8 @@ use serde::de::DeserializeOwned;
 use crate::{Error, Result};
 
 /// What a source has consumed, in its own terms. It is committed with each epoch.
+///
+/// Its key `builds_on` may list immutable files in [`Opening::folder`]. Only those follow it to another machine.
 pub type Position = serde_json::Value;
 
 /// A source's YAML. Its doc comments are its reference page.

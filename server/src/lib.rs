@@ -14,6 +14,7 @@ mod usage_function;
 
 use std::sync::Arc;
 
+pub use weir_connectors::s3::data_folder;
 use weir_engine::events::EventTable;
 use weir_engine::{Registry, reference, store};
 

@@ -56,13 +56,13 @@ def counts(dialect: str, usage: pl.Expr) -> dict[str, pl.Expr]:
     }
 
 
-def query(dialect: str, shape: str, pattern: str) -> pl.LazyFrame:
+def query(dialect: str, shape: str, pattern: str, storage: dict[str, str] | None = None) -> pl.LazyFrame:
     reader, deduplicate = shape.split(", ")
     payer, time, response, usage = LAYOUTS[dialect]
     body = pl.Struct({"id": pl.String, "model": pl.String, "usage": usage})
     schema = pl.Schema({payer: pl.String(), time: pl.String(), response: body})
     if reader == "scan_ndjson":
-        records = pl.scan_ndjson(pattern, schema=schema)
+        records = pl.scan_ndjson(pattern, schema=schema, storage_options=storage)
     else:
         lines = pl.scan_lines(pattern, name="line").filter(
             pl.col("line").str.contains(USAGE_MARK, literal=True)

@@ -107,7 +107,7 @@ pub struct Scope {
 }
 
 pub async fn bill(common: &Common, command: Bill) -> Result<Exit> {
-    let (engine, store) = (common.engine(None)?, common.store());
+    let (engine, store) = (common.engine(None)?, common.store(None)?);
     match command {
         Bill::Export(what) => export(&engine, &store, what).await,
         Bill::Reconcile(arguments) => reconcile(&engine, &store, arguments).await,

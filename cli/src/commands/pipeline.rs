@@ -33,7 +33,8 @@ pub fn init(name: Option<&str>) -> Result<Exit> {
 pub async fn check(common: &Common, file: &PipelineFile, mermaid: bool, follow: bool) -> Result<Exit> {
     let (engine, mut pipeline) = (common.engine(Some(&file.path))?, file.read()?);
     pipeline.following = follow;
-    let session = engine.session(&Principal::local(), common.store().snapshot_beside(&pipeline.name)?)?;
+    let session = engine
+        .session(&Principal::local(), common.store(Some(&file.path))?.snapshot_beside(&pipeline.name)?)?;
     let graph = pipeline.plan(&engine, session).await?;
     weir_engine::run::check(&pipeline, &graph)?;
     match mermaid {
@@ -93,7 +94,9 @@ pub async fn run(common: &Common, file: &PipelineFile, mode: Mode, follow: bool)
     let stop = follow.then(progress::stop_on_signal).transpose()?;
     let mut pipeline = file.read()?;
     pipeline.following = follow;
-    let run = Run::start(&common.engine(Some(&file.path))?, &common.store(), &pipeline, mode).await?;
+    let run =
+        Run::start(&common.engine(Some(&file.path))?, &common.store(Some(&file.path))?, &pipeline, mode)
+            .await?;
     if let Some(stop) = stop {
         // A clean stop is a success to a supervisor, whatever was rejected on the way.
         summarise(&run.follow(stop, drop).await?, started);

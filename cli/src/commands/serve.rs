@@ -67,6 +67,7 @@ pub async fn serve(common: &Common, serve: Serve) -> Result<Exit> {
         concurrency: serve.max_queries.into(),
     };
     let engine = common.engine(pipelines.first().map(PathBuf::as_path))?;
+    let store = common.store(pipelines.first().map(PathBuf::as_path))?;
     let follow = |path: PathBuf| {
         let (name, common, set) = (path.display().to_string(), common.clone(), set.clone());
         let load = move || {
@@ -77,7 +78,6 @@ pub async fn serve(common: &Common, serve: Serve) -> Result<Exit> {
     };
     let (followed, options) =
         (pipelines.into_iter().map(follow).collect(), Options { flight, http, tls, limits });
-    weir_server::serve::serve(&engine, &common.store(), followed, options, progress::stop_on_signal()?)
-        .await?;
+    weir_server::serve::serve(&engine, &store, followed, options, progress::stop_on_signal()?).await?;
     Ok(Exit::Done)
 }

@@ -47,7 +47,9 @@ enum Tables {
 pub async fn sql(common: &Common, sql: Sql) -> Result<Exit> {
     let tables = match &sql.server {
         Some(url) => Tables::Remote(Client::connect(url, sql.token.as_deref(), sql.tls_ca.as_deref()).await?),
-        None => Tables::Local(common.engine(None)?.session(&Principal::local(), common.store().snapshot()?)?),
+        None => {
+            Tables::Local(common.engine(None)?.session(&Principal::local(), common.store(None)?.snapshot()?)?)
+        }
     };
     let text = match sql.query {
         Some(text) => text,

@@ -21,7 +21,8 @@ const CAUSES: &str = "SELECT count(*) AS n, cause, first_value(origin || ':' || 
                       FROM rejects WHERE pipeline = $1 GROUP BY cause ORDER BY n DESC, cause LIMIT 5";
 
 pub async fn status(common: &Common, only: Option<&str>) -> Result<Exit> {
-    let (store, snapshot) = (common.store(), common.store().snapshot()?);
+    let store = common.store(only.map(Path::new).filter(|path| path.is_file()))?;
+    let snapshot = store.snapshot()?;
     let mut manifests: Vec<Manifest> = snapshot.manifests().filter(|m| !m.is_journal()).cloned().collect();
     if manifests.is_empty() {
         note(format!("No pipeline has run in {}.", store.root().display()));

@@ -48,11 +48,12 @@ fn expiry(text: &str) -> Result<DateTime<Utc>, String> {
 }
 
 pub fn token(common: &Common, command: TokenCommand) -> Result<Exit> {
-    let tokens = Tokens::of(&common.store());
+    let tokens = Tokens::of(&common.store(None)?);
     match command {
         TokenCommand::Create { name, account, allow, expires } => {
             let token = Token::new(&name, account, allow.into_iter().collect(), expires)?;
-            let session = common.engine(None)?.session(&Principal::local(), common.store().snapshot()?)?;
+            let session =
+                common.engine(None)?.session(&Principal::local(), common.store(None)?.snapshot()?)?;
             line(tokens.create(&token)?)?;
             note(format!("`{name}` may use: {}. Its token is not shown again.", token.grants_as_text()));
             for grant in &token.grants {

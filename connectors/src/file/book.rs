@@ -2,6 +2,7 @@
 //!
 //! A position holds the streams that differ from a base, which is an immutable file in the source's
 //! folder. A new base is written once positions have carried as many streams as it will hold.
+//! Until then, what is too much for a position goes into layers over the base, which merge like a counter's bits.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, DirBuilder};
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use foldhash::HashMap;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use weir_engine::push_log::write_durably;
 use weir_engine::{Error, Position, Result};
@@ -17,9 +19,11 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::position::{State, Stream};
 
-const VERSION: u64 = 2;
+const VERSION: u64 = 3;
 /// A position may always hold this many streams.
 const FEW: usize = if cfg!(test) { 2 } else { 64 };
+/// And never more than this many.
+const MANY: usize = 128;
 const BASES: &str = "positions";
 
 #[derive(Default, Serialize, Deserialize)]
@@ -30,10 +34,14 @@ struct Saved {
     token: u64,
     /// The hash of the base, which also names it.
     base: Option<u64>,
+    /// The hashes of the layers, lowest first. Each is a `Saved` without a base.
+    layers: Vec<u64>,
+    /// The files of those, for the engine.
+    builds_on: Vec<String>,
     streams: Vec<Stream>,
     /// The index of each of those, and how many there are in all. Version 1 lists them all instead.
     places: Option<(Vec<usize>, usize)>,
-    /// Absent if they are the base's.
+    /// Absent if they are those of the base and its layers.
     copies: Option<BTreeSet<u64>>,
     followed_since: Option<SystemTime>,
 }
@@ -59,7 +67,11 @@ pub struct Book {
     pub unread: BTreeSet<usize>,
     by_id: HashMap<i64, usize>,
     base: Option<u64>,
-    /// The streams that differ from the base's, and whether the copies do.
+    /// Each with the indexes of its streams.
+    layers: Vec<(u64, BTreeSet<usize>)>,
+    /// Whether a layer has had other copies than the base.
+    has_layered_copies: bool,
+    /// The streams that differ from those, and whether the copies do.
     changed: BTreeSet<usize>,
     has_other_copies: bool,
     /// How many streams and copies were saved since the base was.
@@ -67,10 +79,22 @@ pub struct Book {
 }
 
 fn base_path(folder: &Path, base: u64) -> PathBuf {
-    folder.join(BASES).join(format!("{base:016x}.json"))
+    folder.join(base_name(base))
 }
 
-fn read_base(folder: Option<&Path>, base: u64) -> Result<State> {
+fn base_name(base: u64) -> String {
+    format!("{BASES}/{base:016x}.json")
+}
+
+fn write_base(folder: &Path, contents: &impl Serialize) -> Result<u64> {
+    let bytes = serde_json::to_vec(contents).map_err(|error| Error::Internal(error.to_string()))?;
+    let (base, bases) = (xxh3_64(&bytes), folder.join(BASES));
+    DirBuilder::new().recursive(true).mode(0o700).create(&bases).map_err(Error::at(&bases))?;
+    fs::File::open(folder).and_then(|folder| folder.sync_all()).map_err(Error::at(folder))?;
+    write_durably(&base_path(folder, base), &bytes).map(|()| base)
+}
+
+fn read_base<T: DeserializeOwned>(folder: Option<&Path>, base: u64) -> Result<T> {
     let path = base_path(folder.ok_or_else(|| Error::Internal("a source was not opened".into()))?, base);
     let damaged = |cause: String| Error::Refused(format!("{} is damaged: {cause}", path.display()));
     let bytes = fs::read(&path).map_err(|error| damaged(error.to_string()))?;
@@ -80,13 +104,17 @@ fn read_base(folder: Option<&Path>, base: u64) -> Result<State> {
     serde_json::from_slice(&bytes).map_err(|error| damaged(error.to_string()))
 }
 
-/// Removes every base but that of `committed`.
+/// Removes every base and layer but those of `committed`.
 pub fn remove_old_bases(folder: &Path, committed: &Position) -> Result<()> {
-    let Some(kept) = committed["base"].as_u64().map(|base| base_path(folder, base)) else { return Ok(()) };
+    let hashes = committed["layers"].as_array().into_iter().flatten().chain([&committed["base"]]);
+    let kept = Vec::from_iter(hashes.filter_map(Position::as_u64).map(|base| base_path(folder, base)));
+    if kept.is_empty() {
+        return Ok(());
+    }
     let folder = folder.join(BASES);
     for entry in fs::read_dir(&folder).map_err(Error::at(&folder))? {
         let path = entry.map_err(Error::at(&folder))?.path();
-        if path != kept {
+        if !kept.contains(&path) {
             fs::remove_file(&path).map_err(Error::at(&path))?;
         }
     }
@@ -101,15 +129,25 @@ impl Book {
                 "a newer Weir saved this source's position (version {version}); this one reads up to {VERSION}"
             )));
         }
-        let Saved { base, streams, places, copies, followed_since, .. } = Saved::deserialize(position)
+        let saved = Saved::deserialize(position)
             .map_err(|error| Error::Refused(format!("this source's saved position is damaged: {error}")))?;
-        let state = base.map(|base| read_base(folder, base)).transpose()?.unwrap_or_default();
-        let (places, count) = places.unwrap_or_else(|| ((0..streams.len()).collect(), streams.len()));
-        let outline = Some((count, copies.unwrap_or_else(|| state.copies.clone())));
-        let state = State { followed_since, ..state };
-        let mut book = Self { state, base, token: token_of(Some(position)), ..Self::default() };
-        book.apply(Draft { streams: places.into_iter().zip(streams).collect(), outline });
+        let state: State = saved.base.map(|base| read_base(folder, base)).transpose()?.unwrap_or_default();
+        let state = State { followed_since: saved.followed_since, ..state };
+        let mut book = Self { state, base: saved.base, token: token_of(Some(position)), ..Self::default() };
+        for layer in &saved.layers {
+            book.overlay(read_base(folder, *layer)?);
+            book.layers.push((*layer, std::mem::take(&mut book.changed)));
+            book.has_layered_copies |= std::mem::take(&mut book.has_other_copies);
+        }
+        book.overlay(saved);
         Ok(book)
+    }
+
+    fn overlay(&mut self, Saved { streams, places, copies, .. }: Saved) {
+        let (places, count) = places.unwrap_or_else(|| ((0..streams.len()).collect(), streams.len()));
+        self.has_other_copies |= copies.is_some();
+        let outline = Some((count, copies.unwrap_or_else(|| self.state.copies.clone())));
+        self.apply(Draft { streams: places.into_iter().zip(streams).collect(), outline });
     }
 
     pub fn stream(&self, id: i64) -> Option<(usize, &Stream)> {
@@ -173,30 +211,47 @@ impl Book {
         let State { streams, copies, .. } = &self.state;
         let size = self.changed.len() + if self.has_other_copies { copies.len() } else { 0 };
         self.carried += size;
-        if let Some(folder) = folder.filter(|_| size > FEW && self.carried >= streams.len()) {
-            self.write_base(folder)?;
+        match folder {
+            Some(folder) if size > FEW && self.carried >= streams.len() => {
+                self.base = Some(write_base(folder, &self.state)?);
+                (self.layers, self.changed, self.carried) = Default::default();
+                (self.has_other_copies, self.has_layered_copies) = (false, false);
+            }
+            Some(folder) if size > MANY => self.write_layer(folder)?,
+            _ => {}
         }
         self.token = fastrand::u64(2..);
+        let layers = Vec::from_iter(self.layers.iter().map(|(layer, _)| *layer));
         let saved = Saved {
-            version: VERSION,
             token: self.token,
             base: self.base,
-            streams: self.changed.iter().map(|index| self.state.streams[*index].clone()).collect(),
-            places: Some((self.changed.iter().copied().collect(), self.state.streams.len())),
-            copies: self.has_other_copies.then(|| self.state.copies.clone()),
+            builds_on: self.base.iter().chain(&layers).copied().map(base_name).collect(),
+            layers,
             followed_since: self.state.followed_since,
+            ..self.differences(&self.changed, self.has_other_copies)
         };
         serde_json::to_value(saved).map_err(|error| Error::Internal(error.to_string()))
     }
 
-    fn write_base(&mut self, folder: &Path) -> Result<()> {
-        let bytes = serde_json::to_vec(&self.state).map_err(|error| Error::Internal(error.to_string()))?;
-        let (base, bases) = (xxh3_64(&bytes), folder.join(BASES));
-        DirBuilder::new().recursive(true).mode(0o700).create(&bases).map_err(Error::at(&bases))?;
-        fs::File::open(folder).and_then(|folder| folder.sync_all()).map_err(Error::at(folder))?;
-        write_durably(&base_path(folder, base), &bytes)?;
-        (self.base, self.has_other_copies, self.carried) = (Some(base), false, 0);
-        self.changed.clear();
+    fn differences(&self, indexes: &BTreeSet<usize>, with_copies: bool) -> Saved {
+        let State { streams, copies, .. } = &self.state;
+        Saved {
+            version: VERSION,
+            streams: indexes.range(..streams.len()).map(|index| streams[*index].clone()).collect(),
+            places: Some((indexes.range(..streams.len()).copied().collect(), streams.len())),
+            copies: with_copies.then(|| copies.clone()),
+            ..Saved::default()
+        }
+    }
+
+    fn write_layer(&mut self, folder: &Path) -> Result<()> {
+        let mut indexes = std::mem::take(&mut self.changed);
+        while let Some((_, lower)) = self.layers.pop_if(|(_, lower)| lower.len() <= 2 * indexes.len()) {
+            indexes.extend(lower);
+        }
+        self.has_layered_copies |= std::mem::take(&mut self.has_other_copies);
+        let layer = write_base(folder, &self.differences(&indexes, self.has_layered_copies))?;
+        self.layers.push((layer, indexes));
         Ok(())
     }
 }

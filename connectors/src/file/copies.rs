@@ -7,6 +7,7 @@ use weir_engine::Result;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::input::{HEAD_BYTES, Input};
+use super::objects::prefetching;
 use super::window::Window;
 
 pub const COPY: &str = "file that repeats another";
@@ -72,14 +73,14 @@ fn partings_of(tied: &[Input]) -> Result<Vec<Option<Vec<u8>>>> {
         return Ok(vec![None; tied.len()]);
     }
     let mut shared = MOST_SHARED;
-    for other in &tied[1..] {
+    for other in prefetching(&tied[1..]) {
         shared = read_both(&tied[0], other, shared)?.shared;
     }
     let parting = |input: &Input| {
         let start = input.start(shared as usize + HEAD_BYTES).map_err(input.failed())?;
         Ok(Some(start.get(shared as usize..).unwrap_or_default().to_vec()))
     };
-    tied.iter().map(parting).collect()
+    prefetching(tied).map(parting).collect()
 }
 
 struct Comparison {

@@ -9,7 +9,7 @@ const FIGURES: usize = 12;
 /// A word this long with a digit in it is an id, not a name such as `acme2`.
 const ID_LENGTH: usize = 12;
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Figures(Vec<u32>);
 
 /// Whether a record holds a time of day or a Unix time, which a log that is begun anew would not repeat.
@@ -35,6 +35,10 @@ impl Figures {
         let hash = ends.fold(None, |hash, figure| Some(xxh3_64_with_seed(figure, hash.unwrap_or(0))));
         self.0.extend(hash.map(|hash| hash as u32));
         hash.is_some()
+    }
+
+    pub fn starts_with(&self, start: &Self) -> bool {
+        self.0.starts_with(&start.0)
     }
 
     pub fn count(&self) -> usize {

@@ -4,8 +4,11 @@ use std::path::Path;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use weir_engine::{Problem, Result};
 
 use super::frames::{BOM, eventstream, sse};
+use super::input::Input;
+use super::listing::Tolerate;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -106,13 +109,23 @@ impl Packing {
         PACKINGS.iter().copied().filter(is_marked).min_by_key(|packing| !packing.is_named(path))
     }
 
+    /// The reason, if the input is packed. That is an error for one that the user named.
+    pub fn skips(input: &Input, tolerate: Tolerate) -> Result<Option<String>> {
+        match Self::of_content(&input.path, &input.head) {
+            Some(packing) if input.named && tolerate != Tolerate::Anything => {
+                Err(Problem::new(packing.refusal(input)).help(packing.remedy()).under("path").into())
+            }
+            packing => Ok(packing.map(Self::reason)),
+        }
+    }
+
     /// For a file that is skipped.
     pub fn reason(self) -> String {
         format!("unsupported {}", self.name)
     }
 
     /// For one that the user named.
-    pub fn refusal(self, input: &super::input::Input) -> String {
+    pub fn refusal(self, input: &Input) -> String {
         format!("`{}`: Weir cannot read this {}", input.origin(), self.name)
     }
 

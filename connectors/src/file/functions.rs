@@ -33,7 +33,8 @@ impl TableFunctionImpl for OfPaths {
             plan_datafusion_err!("{name}() takes one or more paths in single quotes: {name}('logs/*.jsonl')")
         })?;
         let config = FileSource { path: OneOrMany(paths), events: self.events, ..FileSource::default() };
-        let table = config.without_expressions(name)?.everything()?;
+        let engine = arguments.session().config().get_extension();
+        let table = config.without_expressions(name, engine.as_deref())?.everything()?;
         if self.events != Some(EventTable::ModelCalls) {
             return Ok(table);
         }

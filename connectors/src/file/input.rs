@@ -9,11 +9,13 @@ use std::time::SystemTime;
 
 use encoding_rs_io::DecodeReaderBytes;
 use serde::{Deserialize, Serialize};
-use weir_engine::{Error, Result};
+use weir_engine::{Error, Result, lock};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Format;
+use super::medium::{Medium, Outage, own_error};
 use super::pipe::Spool;
+use crate::s3::Object;
 
 pub const STANDARD_INPUT: &str = "-";
 pub const HEAD_BYTES: usize = 512;
@@ -49,6 +51,8 @@ pub enum Role {
     Departed,
     /// It is outside the paths. It can continue a stream, but not start one.
     History,
+    /// It is an object that has only been listed. [`Input::fetched`] makes it readable.
+    Resting,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -82,6 +86,10 @@ pub struct Input {
     /// Is read instead of whatever now has the path.
     #[serde(skip)]
     pub held: Option<Arc<File>>,
+    #[serde(skip)]
+    pub(super) object: Option<Arc<Object>>,
+    #[serde(skip)]
+    pub(super) outage: Outage,
 }
 
 pub fn stamp_of(status: &Metadata) -> u64 {
@@ -120,38 +128,67 @@ impl Input {
     ) -> io::Result<Self> {
         let status = file.metadata()?;
         let head = first_bytes(&file, status.len())?;
-        let mut input = Self {
-            path: path.to_owned(),
-            size: status.len(),
-            stamp: stamp_of(&status),
+        let modified = status.modified()?.max(SystemTime::UNIX_EPOCH);
+        let unread = Self::unread(path.to_owned(), status.len(), stamp_of(&status), modified, named);
+        Self { piped, held: Some(file), ..unread }.with_head(head, format)
+    }
+
+    pub(super) fn listed(object: Object, named: bool) -> Self {
+        let unread = Self::unread(object.url().into(), object.size, object.stamp, object.modified, named);
+        Self { role: Role::Resting, object: Some(Arc::new(object)), ..unread }
+    }
+
+    pub(super) fn fetched(self, format: Option<Format>) -> Result<Self> {
+        let Some(object) = self.object.clone().filter(|_| self.role == Role::Resting) else {
+            return Ok(self);
+        };
+        let mut head = vec![0; self.size.min(HEAD_BYTES as u64) as usize];
+        object.read_exact_at(&mut head, 0, false)?;
+        let input = Self { role: Role::Wanted, ..self }.with_head(head, format);
+        input.map_err(|error| own_error(error).unwrap_or_else(Error::at(object.url())))
+    }
+
+    fn unread(path: PathBuf, size: u64, stamp: u64, modified: SystemTime, named: bool) -> Self {
+        Self {
+            path,
+            size,
+            stamp,
             format: Format::Json,
             named,
-            piped,
-            compression: match head.as_slice() {
-                [0x1f, 0x8b, ..] => Compression::Gzip,
-                // A frame, or one of the skippable frames that parallel compressors put first.
-                [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Compression::Zstd,
-                _ => Compression::None,
-            },
+            piped: false,
+            compression: Compression::None,
             utf16: false,
-            check: xxh3_64(&head),
+            check: 0,
             end_check: None,
-            modified: status.modified()?.max(SystemTime::UNIX_EPOCH),
+            modified,
             writing: Writing::Done,
-            head,
+            head: Vec::new(),
             role: Role::Wanted,
             lineage: None,
-            held: Some(file),
+            held: None,
+            object: None,
+            outage: Outage::default(),
+        }
+    }
+
+    /// `stored` are the first bytes as they are stored.
+    fn with_head(mut self, stored: Vec<u8>, format: Option<Format>) -> io::Result<Self> {
+        self.compression = match stored.as_slice() {
+            [0x1f, 0x8b, ..] => Compression::Gzip,
+            // A frame, or one of the skippable frames that parallel compressors put first.
+            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Compression::Zstd,
+            _ => Compression::None,
         };
-        if !input.is_seekable() {
-            input.head = input.start(HEAD_BYTES)?;
+        (self.check, self.head) = (xxh3_64(&stored), stored);
+        if !self.is_seekable() {
+            self.head = self.start(HEAD_BYTES)?;
         }
-        if matches!(input.head.as_slice(), [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
-            input.utf16 = true;
-            input.head = input.start(HEAD_BYTES)?;
+        if matches!(self.head.as_slice(), [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
+            self.utf16 = true;
+            self.head = self.start(HEAD_BYTES)?;
         }
-        input.format = format.map_or_else(|| Format::detect(path, &input.head), Format::canonical);
-        Ok(input)
+        self.format = format.map_or_else(|| Format::detect(&self.path, &self.head), Format::canonical);
+        Ok(self)
     }
 
     pub fn is_followed(&self) -> bool {
@@ -181,12 +218,25 @@ impl Input {
     /// For `map_err`. Unlike [`Error::at`], it costs nothing until there is an error.
     pub fn failed(&self) -> impl FnOnce(io::Error) -> Error {
         |error| match self.is_followed() {
+            _ if self.object.is_some() => own_error(error).unwrap_or_else(Error::at(&self.path)),
             true => Error::Unavailable(format!("{}: {error}", self.path.display())),
             false => Error::at(&self.path)(error),
         }
     }
 
-    pub fn file(&self) -> io::Result<File> {
+    pub(super) fn medium(&self) -> io::Result<Medium> {
+        match &self.object {
+            Some(object) => Ok(Medium::Object(Arc::clone(object), Arc::clone(&self.outage))),
+            None => self.file().map(Medium::File),
+        }
+    }
+
+    /// For after Parquet's reader, so that an outage is not taken for damage.
+    pub fn confirm_fetched(&self) -> io::Result<()> {
+        lock(&self.outage).take().map_or(Ok(()), |error| Err(io::Error::other(error)))
+    }
+
+    fn file(&self) -> io::Result<File> {
         let file =
             self.held.as_ref().map_or_else(|| open(&self.path, self.piped), |held| held.try_clone())?;
         self.verify(&file).map(|()| file)
@@ -194,7 +244,7 @@ impl Input {
 
     /// For after reading: a followed file may have been emptied and refilled meanwhile.
     pub fn confirm(&self) -> io::Result<()> {
-        if self.is_followed() { self.file().map(drop) } else { Ok(()) }
+        if self.is_followed() { self.file().map(drop) } else { self.confirm_fetched() }
     }
 
     fn verify(&self, file: &File) -> io::Result<()> {
@@ -211,7 +261,7 @@ impl Input {
 
     /// The content from `offset` on.
     pub fn content(&self, offset: u64) -> io::Result<Content> {
-        let stored = Stored { file: self.file()?, offset: 0, size: self.size };
+        let stored = Stored { file: self.medium()?, offset: 0, size: self.size };
         if self.is_seekable() {
             return Ok(Box::new(Stored { offset, ..stored }));
         }
@@ -263,7 +313,7 @@ fn open(path: &Path, piped: bool) -> io::Result<File> {
 }
 
 struct Stored {
-    file: File,
+    file: Medium,
     offset: u64,
     size: u64,
 }

@@ -11,6 +11,7 @@ use weir_engine::{Error, Problem, Result};
 use super::Format;
 use super::format::Packing;
 use super::input::{Input, STANDARD_INPUT};
+use crate::s3::Place;
 
 /// Below this many files a thread, starting one costs more than it saves.
 const FILES_PER_THREAD: usize = 200;
@@ -22,7 +23,9 @@ pub const GLOB_OPTIONS: glob::MatchOptions = glob::MatchOptions {
 
 #[derive(Debug, Clone)]
 pub struct Paths {
+    /// Those on this machine, and those in buckets.
     pub paths: Vec<ConfigPath>,
+    pub(crate) places: Vec<Place>,
     pub format: Option<Format>,
     /// Whether saved streams mean anything to the reader.
     pub saved_streams: bool,
@@ -71,23 +74,29 @@ impl Found {
     }
 }
 
-impl Paths {
-    pub fn list(&self, tolerate: Tolerate) -> Result<Listing> {
-        let mut found = self.find(tolerate)?;
-        let mut inputs = Vec::with_capacity(found.files.len());
-        for input in self.inspect_all(&found.files)?.into_iter().filter(|input| input.size > 0) {
-            match Packing::of_content(&input.path, &input.head) {
-                None => inputs.push(input),
-                Some(packing) if input.named && tolerate != Tolerate::Anything => {
-                    return Err(Problem::new(packing.refusal(&input))
-                        .help(packing.remedy())
-                        .under("path")
-                        .into());
-                }
-                Some(packing) => found.skip(&packing.reason()),
+impl Listing {
+    fn add(mut self, inputs: Vec<Input>, tolerate: Tolerate) -> Result<Self> {
+        for input in inputs.into_iter().filter(|input| input.size > 0) {
+            match Packing::skips(&input, tolerate)? {
+                Some(reason) => *self.skipped.entry(reason).or_default() += 1,
+                None => self.inputs.push(input),
             }
         }
-        Ok(Listing { inputs, skipped: found.skipped })
+        Ok(self)
+    }
+}
+
+impl Paths {
+    pub fn list(&self, tolerate: Tolerate) -> Result<Listing> {
+        let mut listing = self.list_files(tolerate)?;
+        let objects = self.inspect_objects(tolerate, &mut listing.skipped)?;
+        listing.add(objects, tolerate)
+    }
+
+    /// Leaves out the buckets.
+    pub fn list_files(&self, tolerate: Tolerate) -> Result<Listing> {
+        let Found { files, skipped, .. } = self.find(tolerate)?;
+        Listing { inputs: Vec::with_capacity(files.len()), skipped }.add(self.inspect_all(&files)?, tolerate)
     }
 
     pub fn find(&self, tolerate: Tolerate) -> Result<Found> {
@@ -107,10 +116,7 @@ impl Paths {
                     Problem::new(format!("`{}` matches no file", shown()))
                 }
                 Tolerate::Nothing if found.files.len() == before => {
-                    let skipped = found.skipped.iter().map(|(reason, count)| format!("; {count} {reason}"));
-                    let skipped: String = skipped.collect();
-                    Problem::new(format!("`{}` holds no file of a known format{skipped}", shown()))
-                        .help("a glob such as `folder/*.txt` takes files whatever their names")
+                    of_no_known_format(&shown(), &found.skipped)
                 }
                 _ => continue,
             };
@@ -148,16 +154,13 @@ impl Paths {
             } else if entry.file_type().is_file() && self.takes(entry.path()) {
                 found.files.push((entry.into_path(), false));
             } else if !entry.file_type().is_dir() {
-                match Packing::of_name(entry.path()) {
-                    Some(packing) => found.skip(&packing.reason()),
-                    None => found.skip("file of another format"),
-                }
+                found.skip(&reason_to_skip(entry.path()));
             }
         }
         Ok(())
     }
 
-    fn takes(&self, path: &Path) -> bool {
+    pub fn takes(&self, path: &Path) -> bool {
         Format::of_name(path).is_some_and(|named| match self.format {
             Some(wanted) => wanted.canonical() == named,
             None => self.saved_streams || !named.is_saved_stream(),
@@ -185,6 +188,17 @@ impl Paths {
             Ok(inputs)
         })
     }
+}
+
+pub fn of_no_known_format(folder: &str, skipped: &Skipped) -> Problem {
+    let skipped: String = skipped.iter().map(|(reason, count)| format!("; {count} {reason}")).collect();
+    Problem::new(format!("`{folder}` holds no file of a known format{skipped}"))
+        .help("a glob such as `folder/*.txt` takes files whatever their names")
+}
+
+/// For a file in a folder, whose name is not that of a wanted format.
+pub fn reason_to_skip(path: &Path) -> String {
+    Packing::of_name(path).map_or_else(|| "file of another format".into(), Packing::reason)
 }
 
 /// A file that is rotated away after its folder was read is found by the next listing.

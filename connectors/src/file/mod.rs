@@ -3,6 +3,7 @@
 //! `listing` finds files, `frames` finds their records, and `reader` hands those to the dialects or to
 //! `flat` tables. Between runs, `reconcile` matches files to the streams of the last `position`,
 //! and `progress` cuts them into epochs. While the source is followed, `watch` takes the place of `listing`.
+//! `objects` does the work of both for paths in a bucket.
 
 mod attribution;
 mod book;
@@ -19,6 +20,8 @@ mod frames;
 mod functions;
 mod input;
 mod listing;
+mod medium;
+mod objects;
 mod pipe;
 mod position;
 mod progress;

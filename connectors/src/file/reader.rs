@@ -11,6 +11,7 @@ use super::Format;
 use super::flat::parquet::{self, ParquetRows};
 use super::flat::sheet::Layout;
 use super::frames::{Body, Frame, Frames, Grammar, json, sse};
+use super::objects::prefetch;
 use super::replay::all_before;
 use super::rows::{BATCH_BYTES, BATCH_ROWS, Rows, Spot};
 use super::scan::{Extent, Piece, Scan};
@@ -78,6 +79,7 @@ impl Reader {
         self.unflushed = 0;
         while self.rows.len() < BATCH_ROWS && self.unflushed < BATCH_BYTES {
             let Some(mut open) = self.open.take() else {
+                prefetch(self.pieces.as_slice().iter().map(|piece| scan.wanted(piece)));
                 let Some(piece) = self.pieces.next() else {
                     let finished = std::mem::replace(&mut self.finished, true);
                     return if finished { Ok(None) } else { self.rows.flush().map(Some) };
@@ -94,7 +96,9 @@ impl Reader {
                     self.read(text, open.piece.extent, extent).map_err(extent.input.failed())?
                 }
                 Records::Parquet(parquet) => {
-                    if let Some(batch) = self.rows.parquet(parquet, open.piece.extent)? {
+                    let batch = self.rows.parquet(parquet, open.piece.extent)?;
+                    extent.input.confirm_fetched().map_err(extent.input.failed())?;
+                    if let Some(batch) = batch {
                         self.open = Some(open);
                         return Ok(Some(batch));
                     }

@@ -7,7 +7,9 @@ use std::sync::Arc;
 use weir_engine::{Consumers, Replay, Result};
 
 use super::Format;
+use super::input::Input;
 use super::listing::Tolerate;
+use super::objects::Arrivals;
 use super::position::State;
 use super::reconcile::{InputsByStream, Memory, reconcile};
 use super::scan::{Extent, Work};
@@ -20,11 +22,14 @@ pub fn all_before(stop: u64) -> u64 {
 
 impl Files {
     fn locate(&self, state: &mut State) -> Result<InputsByStream> {
-        let mut inputs = self.paths.list(Tolerate::Anything)?.inputs;
+        let mut inputs = self.paths.list_files(Tolerate::Anything)?.inputs;
         if state.followed_since.is_some() {
             self.paths.add_rotated(&mut inputs, None)?;
         }
         let (consumers, memory) = (Consumers::default(), &mut Memory::default());
+        let mut arrivals = Arrivals::default();
+        arrivals.start_over(&self.paths, Tolerate::Anything)?;
+        inputs.extend(arrivals.inputs(&self.paths, state, (None, consumers), Tolerate::Anything)?);
         Ok(reconcile(state, inputs, self.shape.separator, consumers, memory)?.inputs)
     }
 
@@ -49,10 +54,11 @@ impl Files {
             let (Some(input), Some(positions)) = (inputs.get(&stream.id), wanted.get(&stream.id)) else {
                 continue;
             };
+            let input = Arc::new(Input::clone(input).fetched(self.paths.format)?);
             let extent = |stop| Extent {
                 stop: Some(stop),
                 edited_until: stream.edited_until,
-                ..Extent::whole(Arc::clone(input), stream.id)
+                ..Extent::whole(Arc::clone(&input), stream.id)
             };
             // An edit takes `read` back to the start, and the next run then reads these records anyway.
             let consumed = stream.read.offset;

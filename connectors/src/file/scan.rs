@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::execution::SendableRecordBatchStream;
@@ -156,6 +157,15 @@ impl Scan {
         let has_edits = work.extents.iter().any(|extent| extent.edited_until.is_some());
         let earlier = Earlier::with(work.contexts.clone().unwrap_or_default());
         Self { shape, columns, work, partitions, has_edits, earlier }
+    }
+
+    /// The stored bytes that a piece is sure to need. A large Parquet file is read only in parts.
+    pub fn wanted(&self, piece: &Piece) -> (&Input, Range<u64>) {
+        let input = &*self.work.extents[piece.extent].input;
+        match input.format {
+            Format::Parquet => (input, input.size.saturating_sub(1)..input.size),
+            _ => (input, piece.from..piece.to),
+        }
     }
 }
 

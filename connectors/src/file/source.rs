@@ -14,10 +14,11 @@ use weir_engine::{Backlog, Error, Lag, Opening, Portion, Position, Replay, Reque
 use super::book::{Book, remove_old_bases};
 use super::copies::{COPY, Ids, originals};
 use super::listing::{Listing, Paths, Tolerate};
-use super::progress::{Ask, Follower, Outlook, Progress};
+use super::progress::{Ask, EVERYTHING, Follower, Outlook, Progress};
 use super::scan::{Extent, Scan, Shape, Work};
 use super::trail::Trails;
 use crate::blocking;
+use crate::s3::Place;
 
 #[derive(Clone)]
 pub struct Files {
@@ -32,7 +33,7 @@ pub struct Files {
 
 impl fmt::Debug for Files {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.paths.fmt(f)
+        f.debug_list().entries(&self.paths.paths).entries(self.paths.places.iter().map(Place::url)).finish()
     }
 }
 
@@ -48,8 +49,10 @@ impl Files {
     fn all_work(&self) -> Result<Work> {
         let Listing { inputs, mut skipped } = self.paths.list(Tolerate::Nothing)?;
         // It had rows when its columns were inferred, so it is being written again.
-        if let Some(path) = self.paths.paths.first().filter(|_| inputs.is_empty() && self.shape.inferred) {
-            return Err(Error::Unavailable(format!("`{}` has become empty", path.resolve().display())));
+        if inputs.is_empty() && self.shape.inferred {
+            let files = self.paths.paths.iter().map(|path| path.resolve().display().to_string());
+            let path = files.chain(self.paths.places.iter().map(Place::url)).next().unwrap_or_default();
+            return Err(Error::Unavailable(format!("`{path}` has become empty")));
         }
         let mut ids = Ids::default();
         let mut extents = Vec::with_capacity(inputs.len());
@@ -121,7 +124,7 @@ impl Source for Files {
         folder: &Path,
     ) -> Result<Option<Arc<dyn TableProvider>>> {
         let (files, book) = (self.clone(), Book::load(position, Some(folder))?);
-        let ask = Ask { max_bytes: u64::MAX >> 1, consumers: Default::default(), looks: true };
+        let ask = Ask { max_bytes: EVERYTHING, consumers: Default::default(), looks: true };
         blocking(move || Ok(Progress::default().next(&files, Some(book), ask)?.map(|portion| portion.rows)))
             .await
     }

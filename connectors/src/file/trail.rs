@@ -72,13 +72,20 @@ impl Trails {
 
     /// Whether the records of `part` are the first of `stream`, whose chain is `whole`.
     pub fn starts(&self, part: Chain, stream: i64, whole: Chain) -> bool {
-        let stored = |index: u64| {
-            let mut link = [0; LINK_BYTES as usize];
-            File::open(self.path(stream)).ok()?.read_exact_at(&mut link, index * LINK_BYTES).ok()?;
-            Some(u64::from_le_bytes(link))
-        };
         (1..=whole.0).contains(&part.0)
             && part.1 == whole.1
-            && (part.0 == 1 || stored(part.0 - 2) == Some(part.2))
+            && (part.0 == 1 || self.link(stream, part.0 - 2) == Some(part.2))
+    }
+
+    /// Whether enough of the stream's trail is here for [`Self::starts`] to tell.
+    pub fn reaches(&self, part: Chain, stream: i64) -> bool {
+        // A trail that was lost and then extended has a hole.
+        part.0 < 2 || self.link(stream, part.0 - 2).is_some_and(|link| link != 0)
+    }
+
+    fn link(&self, stream: i64, index: u64) -> Option<u64> {
+        let mut link = [0; LINK_BYTES as usize];
+        File::open(self.path(stream)).ok()?.read_exact_at(&mut link, index * LINK_BYTES).ok()?;
+        Some(u64::from_le_bytes(link))
     }
 }

@@ -5,6 +5,7 @@ mod partition;
 mod staging;
 #[cfg(test)]
 mod tests;
+mod upload;
 
 use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
@@ -25,12 +26,16 @@ use weir_engine::{Delivery, Error, Outflow, Problem, Result, Sink, SinkConfig, T
 use compression::Compression;
 use staging::Staging;
 
+use crate::s3::Place;
+
 /// Writes a table to one file, or to a folder of part files.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FileSink {
-    /// A file if it ends in a format's extension, as in `daily.csv` or `calls.jsonl.gz`; otherwise a folder.
+    /// A file if it ends in a format's extension, as in `daily.csv` or `calls.jsonl.gz`; otherwise a folder. It may be `s3://BUCKET/…`.
     pub path: ConfigPath,
+    /// The `s3` connection for a path in a bucket. By default the one that lists the bucket, or else the `AWS_*` variables.
+    pub connection: Option<String>,
     /// `csv`, `jsonl`, `json` or `parquet`. By default a file's extension decides, and a folder holds Parquet.
     pub format: Option<Format>,
     /// `gzip` or `zstd`, for the text formats. By default a file's extension decides, and a folder has none.
@@ -50,6 +55,8 @@ struct Encoding {
 #[derive(Debug, Clone)]
 struct Destination {
     path: PathBuf,
+    /// Set if the path is in a bucket.
+    place: Option<Place>,
     is_folder: bool,
     encoding: Encoding,
     partition_by: Vec<String>,
@@ -59,15 +66,18 @@ impl SinkConfig for FileSink {
     const TYPE: &'static str = "file";
 
     fn build(self, input: Outflow<'_>) -> Result<Arc<dyn Sink>> {
-        self.for_rows(input.schema)
+        let place = || Place::new(input.engine, self.connection.as_deref(), &self.path.text);
+        let place = self.path.is_in_bucket().then(place).transpose()?;
+        self.for_rows(input.schema, place)
     }
 }
 
 impl FileSink {
-    fn for_rows(self, schema: SchemaRef) -> Result<Arc<dyn Sink>> {
+    fn for_rows(self, schema: SchemaRef, place: Option<Place>) -> Result<Arc<dyn Sink>> {
         let resolved = self.path.resolve();
-        let path = path::absolute(&resolved).unwrap_or(resolved);
-        let (named_format, named_compression) = extensions(&self.path.text);
+        let path = path::absolute(&resolved).ok().filter(|_| place.is_none()).unwrap_or(resolved);
+        let (named_format, named_compression) =
+            extensions(place.as_ref().map_or(&self.path.text, |place| &place.key));
         let format = self.format.or(named_format).unwrap_or(Format::Parquet);
         let compression = self.compression.or(named_compression);
         let is_folder = named_format.is_none();
@@ -107,7 +117,7 @@ impl FileSink {
             return Err(Error::Config(problems));
         }
         let encoding = Encoding { format, compression };
-        Ok(Arc::new(Destination { path, is_folder, encoding, partition_by: self.partition_by.0 }))
+        Ok(Arc::new(Destination { path, place, is_folder, encoding, partition_by: self.partition_by.0 }))
     }
 }
 
@@ -133,7 +143,9 @@ impl Encoding {
 #[async_trait]
 impl Sink for Destination {
     fn fingerprint(&self) -> String {
-        format!("file {:?} as {} by {:?}", self.path, self.encoding.extension(), self.partition_by)
+        let server =
+            self.place.as_ref().map(|place| format!(" at {}", place.fingerprint())).unwrap_or_default();
+        format!("file {:?}{server} as {} by {:?}", self.path, self.encoding.extension(), self.partition_by)
     }
 
     fn takes(&self) -> Takes {
@@ -141,7 +153,7 @@ impl Sink for Destination {
     }
 
     async fn publish(&self, delivery: Delivery) -> Result<()> {
-        let Delivery { owner, epoch, replaces, mut rows, .. } = delivery;
+        let Delivery { owner, epoch, replaces, mut rows, store, .. } = delivery;
         if !self.is_folder && !replaces {
             return Err(Error::Internal(format!("{} was sent part of a table", self.path.display())));
         }
@@ -152,7 +164,12 @@ impl Sink for Destination {
         let mut stream = rows.execute_stream().await?;
         let (sender, receiver) = mpsc::channel(1);
         let (destination, schema) = (self.clone(), stream.schema());
-        let staged = spawn_blocking(move || destination.stage(owner, replaces, schema, receiver));
+        let root = match &self.place {
+            Some(_) => store.private_folder("uploads")?,
+            None if self.is_folder => self.path.clone(),
+            None => parent(&self.file()).to_owned(),
+        };
+        let staged = spawn_blocking(move || destination.stage(root, owner, replaces, schema, receiver));
         let fed: Result<()> = async move {
             while let Some(batch) = stream.try_next().await? {
                 if sender.send(batch).await.is_err() {
@@ -165,9 +182,12 @@ impl Sink for Destination {
         let staged = staged.await.map_err(interrupted)??;
         fed?;
         let file = (!self.is_folder).then(|| self.file());
-        let commit = move || match file {
-            Some(file) => staged.replace_file(&file),
-            None => staged.add_parts(epoch, replaces),
+        let place = self.place.clone();
+        let commit = move || match (place, file) {
+            (None, Some(file)) => staged.replace_file(&file),
+            (None, None) => staged.add_parts(epoch, replaces),
+            (Some(place), Some(_)) => staged.upload_file(&place),
+            (Some(place), None) => staged.upload_parts(&place, epoch, replaces),
         };
         spawn_blocking(commit).await.map_err(interrupted)?
     }
@@ -177,12 +197,12 @@ impl Destination {
     /// Writes the rows where no reader looks.
     fn stage(
         &self,
+        root: PathBuf,
         owner: String,
         replaces: bool,
         schema: SchemaRef,
         mut batches: mpsc::Receiver<RecordBatch>,
     ) -> Result<Staging> {
-        let root = if self.is_folder { self.path.clone() } else { parent(&self.file()).to_owned() };
         let mut staging = Staging::new(root, owner, self.encoding, schema)?;
         if replaces && self.partition_by.is_empty() {
             // An empty table is still a file, so that readers find its columns.

@@ -22,7 +22,7 @@ pub(super) struct Staging {
     schema: SchemaRef,
     open: Option<Writer<Output>>,
     /// Where each staged file is bound, under `root`. Its index is its number.
-    folders: Vec<PathBuf>,
+    pub(super) folders: Vec<PathBuf>,
     hidden: TempDir,
 }
 
@@ -90,7 +90,7 @@ impl Staging {
         for (number, (folder, overwritten)) in self.folders.iter().zip(overwritten).enumerate() {
             let folder = self.root.join(folder);
             fs::create_dir_all(&folder).map_err(Error::at(&folder))?;
-            let name = format!("part-{}-{epoch:010}-{number}.{}", self.owner, self.encoding.extension());
+            let name = self.part_name(epoch, number);
             let mut part = self.staged(number);
             if let Some(overwritten) = overwritten {
                 rename(&part, &overwritten)?;
@@ -110,9 +110,17 @@ impl Staging {
         Ok(())
     }
 
+    pub(super) fn part_prefix(&self) -> String {
+        format!("part-{}-", self.owner)
+    }
+
+    pub(super) fn part_name(&self, epoch: u64, number: usize) -> String {
+        format!("{}{epoch:010}-{number}.{}", self.part_prefix(), self.encoding.extension())
+    }
+
     /// This owner's parts in any format, by their folder under `root`.
     fn published_parts(&self) -> Result<BTreeMap<PathBuf, Vec<PathBuf>>> {
-        let prefix = format!("part-{}-", self.owner);
+        let prefix = self.part_prefix();
         let is_ours = |entry: &DirEntry| {
             let name = entry.file_name().to_string_lossy();
             if entry.file_type().is_dir() { name.contains('=') } else { is_part(&name, &prefix) }
@@ -130,7 +138,7 @@ impl Staging {
     }
 
     /// No format's extension, so that a reader's `**/*.parquet` does not match.
-    fn staged(&self, number: usize) -> PathBuf {
+    pub(super) fn staged(&self, number: usize) -> PathBuf {
         self.hidden.path().join(format!(".{number}.tmp"))
     }
 
@@ -143,7 +151,7 @@ impl Staging {
 }
 
 /// Whether `name` is exactly `PREFIX` `EPOCH-NUMBER.EXTENSION`. Another owner's name may share the prefix.
-fn is_part(name: &str, prefix: &str) -> bool {
+pub(super) fn is_part(name: &str, prefix: &str) -> bool {
     let Some((numbers, extension)) = name.strip_prefix(prefix).and_then(|rest| rest.split_once('.')) else {
         return false;
     };

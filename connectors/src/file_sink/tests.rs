@@ -19,7 +19,7 @@ fn rows(accounts: &[Option<&str>]) -> DataFrame {
 
 fn build(folder: &TempDir, path: &str, more: &str) -> Result<Arc<dyn Sink>> {
     let yaml = format!("path: {}/{path}\n{more}", folder.path().display());
-    from_yaml::<FileSink>("sink.yaml", &yaml)?.for_rows(Arc::clone(rows(&[]).schema().inner()))
+    from_yaml::<FileSink>("sink.yaml", &yaml)?.for_rows(Arc::clone(rows(&[]).schema().inner()), None)
 }
 
 async fn publish(sink: &Arc<dyn Sink>, owner: &str, epoch: u64, replaces: bool, accounts: &[Option<&str>]) {

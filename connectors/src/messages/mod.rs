@@ -125,7 +125,8 @@ impl Format {
     /// A file source over the JSON Lines in `records`, with the same decoding.
     pub fn test_source(&self, records: &Path) -> Arc<dyn Source> {
         let paths = vec![ConfigPath::new(records.to_string_lossy())];
-        let paths = Paths { paths, format: Some(file::Format::Jsonl), saved_streams: false };
+        let paths =
+            Paths { paths, places: Vec::new(), format: Some(file::Format::Jsonl), saved_streams: false };
         Arc::new(Files::new(paths, Arc::clone(&self.shape), self.schema(), self.fingerprint()))
     }
 }

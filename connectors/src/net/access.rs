@@ -96,7 +96,7 @@ pub(super) fn mistake(connection: &str, message: &str) -> Error {
     Problem::new(format!("the connection `{connection}` {message}")).under("connection").into()
 }
 
-pub(super) fn is_loopback(url: &Url) -> bool {
+pub(crate) fn is_loopback(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
     host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }

@@ -10,8 +10,8 @@ use std::sync::Arc;
 
 use weir_engine::{Connection, Engine, Result};
 
-pub(crate) use self::access::service;
 pub use self::access::{Access, Service};
+pub(crate) use self::access::{is_loopback, service};
 pub use self::endpoint::{Endpoint, Reply};
 pub use self::retry::Fault;
 

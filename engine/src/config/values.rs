@@ -32,8 +32,13 @@ impl ConfigPath {
         })
     }
 
+    pub fn is_in_bucket(&self) -> bool {
+        self.text.starts_with("s3://")
+    }
+
     pub fn resolve(&self) -> PathBuf {
         match (self.text.strip_prefix("~/"), std::env::home_dir()) {
+            _ if self.is_in_bucket() => self.text.clone().into(),
             (Some(rest), Some(home)) => home.join(rest),
             _ => self.base.join(Path::new(&self.text)),
         }

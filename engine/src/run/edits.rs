@@ -160,7 +160,7 @@ impl Run {
                 "--fresh would drop rows whose input is gone: {}{}.\nRestore it, or use another --data folder. To discard those rows, delete {}.",
                 gone.join(", "),
                 more.unwrap_or_default(),
-                self.owner.folder.files().parent().unwrap_or(std::path::Path::new("")).display()
+                self.owner.place(&self.graph.name).display()
             )));
         }
         let Manifest { pipeline, instance, epoch, .. } = std::mem::take(&mut self.state);

@@ -72,6 +72,7 @@ impl Run {
 
     /// Returns whether a full epoch's input is waiting, so that the next should start at once.
     async fn tick(&mut self, is_due: bool, scratch: &Path) -> Result<bool> {
+        self.settle()?;
         let held_by = self.publishers.fullest(&self.state, self.graph.backlog_limit);
         self.board.held_by(held_by.clone());
         // While sources are held back they would look idle, so no window may close by the clock either.

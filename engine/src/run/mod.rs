@@ -45,6 +45,8 @@ pub struct Run {
     layout: Layout,
     /// The newest commit, or what the next one builds on.
     state: Manifest,
+    /// A commit to a bucket that failed, and may yet have counted. Nothing else can follow `state`.
+    unsettled: Option<Manifest>,
     mode: Mode,
     /// Tables to fill again from their inputs' stored rows before any new input.
     stale: BTreeSet<String>,
@@ -97,6 +99,17 @@ impl Run {
         }
         let mut layout = Layout::new(&graph)?;
         layout.check(&graph).map_err(|error| pipeline.locate(error))?;
+        if let Some((name, _)) = layout.sources(&graph).find(|(_, source)| source.takes_rows())
+            && !store.trusts_disk()
+        {
+            let message = format!(
+                "`{name}` is a push source, and would acknowledge rows that are only on this machine, not in {}",
+                store.root().display()
+            );
+            return Err(Problem::new(message)
+                .help("use a data folder on a disk, or send through Kafka")
+                .into());
+        }
         let owner = store.own(&pipeline.name)?;
         let state = owner.folder.latest()?;
         let mut settled = None;
@@ -112,7 +125,7 @@ impl Run {
         run.owner.check_names(&pipeline.name, run.named_tables().into_keys())?;
         if mode != Mode::Fresh {
             run.check_edits()?;
-            crate::store::check_files(&run.owner.folder, &run.state)?;
+            run.owner.check_files(&run.state)?;
         }
         Ok(run)
     }
@@ -136,6 +149,7 @@ impl Run {
             tally: Tally::of(&graph.session.task_ctx()),
             graph,
             state,
+            unsettled: None,
             mode: Mode::Resume,
             stale: BTreeSet::new(),
             settled: None,
@@ -315,7 +329,16 @@ impl Run {
     fn commit(&mut self, mut next: Manifest) -> Result<()> {
         (next.epoch, next.committed_at) = (self.state.epoch + 1, chrono::Utc::now());
         self.apply_upkeep(&mut next)?;
-        self.owner.commit(&next, next.tables != self.state.tables)?;
+        self.unsettled = Some(next);
+        self.settle()
+    }
+
+    fn settle(&mut self) -> Result<()> {
+        let Some(next) = self.unsettled.take() else { return self.owner.check_held() };
+        if let Err(error) = self.owner.commit(&next, next.tables != self.state.tables) {
+            self.unsettled = Some(next);
+            return Err(error);
+        }
         self.upkeep.known_files.extend(self.state.files().map(|file| file.name.clone()));
         self.state = next;
         self.publishers.wake();

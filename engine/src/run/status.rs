@@ -53,8 +53,8 @@ impl SourceStatus {
 
 impl Status {
     pub fn of(store: &Store, pipeline: &str) -> Self {
-        let folder = store.folder(pipeline);
-        Self { running: folder.is_running(), ..Self::read(&folder) }
+        let (running, note) = store.note(pipeline, "status.json");
+        Self { running, ..serde_json::from_slice(&note).unwrap_or_default() }
     }
 
     fn read(folder: &Folder) -> Self {

@@ -15,6 +15,7 @@ use crate::{Engine, Lag, Principal, Result};
 
 /// How long a running pipeline is given to catch up.
 const PATIENCE: Duration = Duration::from_secs(5);
+const INVOCATION: &str = "invocation.json";
 
 pub enum Unread {
     /// What the next run would take from a source.
@@ -49,7 +50,7 @@ impl Invocation {
     }
 
     fn file(folder: &Folder) -> PathBuf {
-        folder.status().with_file_name("invocation.json")
+        folder.status().with_file_name(INVOCATION)
     }
 
     fn read(folder: &Folder) -> Self {
@@ -85,7 +86,8 @@ impl Run {
 /// By source, what may have come after `manifest`. Writes nothing, and needs no lock.
 pub async fn unread(engine: &Engine, store: &Store, manifest: &Manifest) -> Vec<(String, Unread)> {
     let folder = store.folder(&manifest.pipeline);
-    let note = Invocation::read(&folder);
+    let (is_running, note) = store.note(&manifest.pipeline, INVOCATION);
+    let note: Invocation = serde_json::from_slice(&note).unwrap_or_default();
     let mut sources: BTreeMap<&str, bool> =
         manifest.sources.keys().map(|name| (name.as_str(), false)).collect();
     if !note.sources.is_empty() {
@@ -105,7 +107,7 @@ pub async fn unread(engine: &Engine, store: &Store, manifest: &Manifest) -> Vec<
         let unread = match peeked {
             Some(Ok(None)) => continue,
             Some(Ok(Some(rows))) => Unread::Rows(Box::new(rows)),
-            Some(Err(error)) if !error.is_misuse() && !folder.is_running() => Unread::After(None),
+            Some(Err(error)) if !error.is_misuse() && !is_running => Unread::After(None),
             _ => Unread::After(read_until(store, manifest, name, &note, deadline).await),
         };
         found.push((name.to_owned(), unread));
@@ -132,8 +134,12 @@ async fn peek(
     if !source.can_peek() {
         return None;
     }
-    let rows =
-        source.peek(manifest.sources.get(name).map(|stored| &stored.position), &folder.source(name)).await;
+    let rows = async {
+        let copy = folder.copy_of_source(name, manifest)?;
+        let path = copy.as_ref().map_or_else(|| folder.source(name), |copy| copy.path().to_owned());
+        source.peek(manifest.sources.get(name).map(|stored| &stored.position), &path).await
+    };
+    let rows = rows.await;
     Some(rows.and_then(|rows| Ok(rows.map(|rows| graph.session.read_table(rows)).transpose()?)))
 }
 

@@ -34,30 +34,56 @@ pub(super) struct Commit {
     pub manifest: Manifest,
     pub tables: Vec<ShownTable>,
     /// A folder that was deleted and made again uses the same names, so a name is not enough.
-    identity: (PathBuf, u64, u64, i64, i64),
+    identity: Identity,
+}
+
+#[derive(Debug, PartialEq)]
+enum Identity {
+    File(PathBuf, u64, u64, i64, i64),
+    Object { name: String, tag: String },
 }
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Commits(Arc<Mutex<HashMap<PathBuf, Arc<Commit>>>>);
 
 impl Commits {
-    /// None of the commit's files is removed while the returned lock is held.
-    pub fn pin(&self, folder: &Folder) -> Result<Option<(Arc<Commit>, File)>> {
+    /// None of the commit's files is removed while the returned lock is held. A bucket has no locks.
+    pub fn pin(&self, folder: &Folder) -> Result<Option<(Arc<Commit>, Option<File>)>> {
+        if let Some(remote) = &folder.remote {
+            while let Some(listed) = remote.manifests()?.pop() {
+                let identity = Identity::Object { name: listed.name.clone(), tag: listed.tag.clone() };
+                if let Some(commit) = self.remember(folder, identity, || remote.manifest(&listed))? {
+                    return Ok(Some((commit, None)));
+                }
+            }
+            return Ok(None);
+        }
         let Some((path, pin)) = folder.pin_newest()? else { return Ok(None) };
         let facts = pin.metadata().map_err(Error::at(&path))?;
-        let identity = (path, facts.ino(), facts.len(), facts.mtime(), facts.mtime_nsec());
+        let identity =
+            Identity::File(path.clone(), facts.ino(), facts.len(), facts.mtime(), facts.mtime_nsec());
+        let commit = self.remember(folder, identity, || read_manifest(&pin, &path).map(Some))?;
+        Ok(commit.map(|commit| (commit, Some(pin))))
+    }
+
+    fn remember(
+        &self,
+        folder: &Folder,
+        identity: Identity,
+        read: impl FnOnce() -> Result<Option<Manifest>>,
+    ) -> Result<Option<Arc<Commit>>> {
         let known = lock(&self.0).get(&folder.files()).cloned();
-        if let Some(known) = known.as_ref().filter(|known| known.identity == identity) {
-            return Ok(Some((Arc::clone(known), pin)));
+        if known.as_ref().is_some_and(|known| known.identity == identity) {
+            return Ok(known);
         }
-        let mut manifest = read_manifest(&pin, &identity.0)?;
+        let Some(mut manifest) = read()? else { return Ok(None) };
         if let Some(known) = known {
             keep_caches(&known.manifest, &mut manifest);
         }
         let tables = tables(folder, &manifest)?;
         let commit = Arc::new(Commit { folder: folder.clone(), manifest, tables, identity });
         lock(&self.0).insert(folder.files(), Arc::clone(&commit));
-        Ok(Some((commit, pin)))
+        Ok(Some(commit))
     }
 }
 

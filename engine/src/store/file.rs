@@ -12,6 +12,7 @@ use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReaderBuilder, RowSelection};
 use serde::{Deserialize, Serialize};
 
+use super::bucket::Remote;
 use super::index::Index;
 use super::sealed::{Footer, Sealed};
 use super::{DataFile, Folder, Manifest};
@@ -47,15 +48,22 @@ impl PartialEq for Cache {
 pub(super) struct StoredFile {
     pub path: PathBuf,
     pub listing: DataFile,
+    /// Is read if the file is not at `path`.
+    #[serde(skip)]
+    pub remote: Option<Remote>,
 }
 
 impl StoredFile {
     pub fn new(folder: &Folder, listing: &DataFile) -> Self {
-        Self { path: folder.files().join(&listing.name), listing: listing.clone() }
+        let remote = folder.remote.as_ref().map(|remote| remote.join("files").join(&listing.name));
+        Self { path: folder.files().join(&listing.name), listing: listing.clone(), remote }
     }
 
     pub fn open(&self) -> Result<Sealed> {
-        Sealed::open(&self.path, &self.listing)
+        match (Sealed::open(&self.path, &self.listing), &self.remote) {
+            (Err(_), Some(remote)) => Sealed::in_bucket(remote, &self.listing),
+            (opened, _) => opened,
+        }
     }
 
     /// The columns of `schema`, for all rows or for the ascending `rows`. Only their pages are read.
@@ -109,7 +117,7 @@ fn select(sizes: &[i64], mut rows: &[u32]) -> (Vec<usize>, RowSelection) {
 
 /// Names a missing or truncated file before a run builds on it. The newest few are read in full;
 /// damage inside the others is named when that part is read.
-pub(crate) fn check_files(folder: &Folder, manifest: &Manifest) -> Result<()> {
+pub(super) fn check_files(folder: &Folder, manifest: &Manifest) -> Result<()> {
     let mut listings: Vec<&DataFile> = manifest.files().collect();
     listings.sort_by_key(|listing| std::cmp::Reverse(listing.epoch));
     let mut allowed = CHECKED_AT_START;

@@ -1,91 +1,35 @@
-//! Folders, locks and the commit itself.
+//! A pipeline's folder, its locks and the commit itself.
 
 use std::collections::HashSet;
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use super::commits::Commits;
-use super::{Manifest, Snapshot};
+use super::bucket::{Lease, Mirror, Remote};
+use super::{Manifest, Store};
 use crate::{Error, Result};
-
-/// A data folder. Nothing is created until a pipeline runs.
-#[derive(Debug, Clone)]
-pub struct Store {
-    root: PathBuf,
-    commits: Commits,
-}
 
 /// One pipeline's part of the data folder.
 #[derive(Debug, Clone)]
 pub(crate) struct Folder {
-    path: PathBuf,
+    pub(super) path: PathBuf,
+    /// Where a reader finds what is not at `path`. An owner has all of it there.
+    pub(super) remote: Option<Remote>,
 }
 
 /// The right to commit to a pipeline's folder, held by one process at a time.
 pub(crate) struct Owner {
     pub folder: Folder,
     pub store: Store,
-    _lock: File,
-}
-
-impl Store {
-    pub fn new(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into(), commits: Commits::default() }
-    }
-
-    pub fn root(&self) -> &Path {
-        &self.root
-    }
-
-    /// The newest commit of every pipeline.
-    pub fn snapshot(&self) -> Result<Snapshot> {
-        Snapshot::take(self.folders()?, &self.commits)
-    }
-
-    /// The same, less one pipeline, which must not read its own stored tables.
-    pub fn snapshot_beside(&self, pipeline: &str) -> Result<Snapshot> {
-        Snapshot::take(
-            self.folders()?.into_iter().filter(|folder| !folder.path.ends_with(pipeline)).collect(),
-            &self.commits,
-        )
-    }
-
-    /// A private folder beside the pipelines, created if need be.
-    pub fn private_folder(&self, name: &str) -> Result<PathBuf> {
-        let path = self.root.join(name);
-        create_private(&path)?;
-        Ok(path)
-    }
-
-    fn folders(&self) -> Result<Vec<Folder>> {
-        let paths = list(&self.root.join("pipelines"))?.into_iter().filter(|path| path.is_dir());
-        paths.map(|path| Ok(Folder { path: path.canonicalize().map_err(Error::at(&path))? })).collect()
-    }
-
-    pub(crate) fn folder(&self, pipeline: &str) -> Folder {
-        Folder { path: self.root.join("pipelines").join(pipeline) }
-    }
-
-    pub(crate) fn own(&self, pipeline: &str) -> Result<Owner> {
-        let Folder { path } = self.folder(pipeline);
-        ["manifests", "files", "published"].iter().try_for_each(|part| create_private(&path.join(part)))?;
-        let folder = Folder { path: path.canonicalize().map_err(Error::at(&path))? };
-        let lock = open_lock(&path.join("run.lock"))?;
-        // `weir status` holds the lock for an instant, and a killed run takes a moment to let go.
-        for _ in 0..20 {
-            match lock.try_lock() {
-                Ok(()) => return Ok(Owner { folder, store: self.clone(), _lock: lock }),
-                Err(TryLockError::WouldBlock) => std::thread::sleep(std::time::Duration::from_millis(25)),
-                Err(TryLockError::Error(error)) => return Err(Error::at(&path)(error)),
-            }
-        }
-        Err(Error::Refused(format!("the pipeline `{pipeline}` is already running")))
-    }
+    pub(super) _lock: File,
 }
 
 impl Folder {
+    pub(super) fn on_disk(path: &Path) -> Result<Self> {
+        Ok(Self { path: path.canonicalize().map_err(Error::at(path))?, remote: None })
+    }
+
     pub fn files(&self) -> PathBuf {
         self.path.join("files")
     }
@@ -98,7 +42,20 @@ impl Folder {
         self.path.join("sources").join(name)
     }
 
-    pub fn is_running(&self) -> bool {
+    /// From a bucket, a temporary folder with the files that the source's position builds on.
+    pub fn copy_of_source(&self, name: &str, manifest: &Manifest) -> Result<Option<tempfile::TempDir>> {
+        let Some(remote) = &self.remote else { return Ok(None) };
+        let (copy, source) =
+            (tempfile::tempdir().map_err(Error::at("a temporary folder"))?, remote.join("sources"));
+        let files = manifest
+            .position_files(name)
+            .map(|file| (source.join(name).join(file).name, copy.path().join(file)));
+        let files: Vec<_> = files.collect();
+        files.iter().filter_map(|(_, path)| path.parent()).try_for_each(create_private)?;
+        remote.bucket.download(files).map(|()| Some(copy))
+    }
+
+    pub(super) fn is_running(&self) -> bool {
         File::open(self.path.join("run.lock")).is_ok_and(|lock| lock.try_lock_shared().is_err())
     }
 
@@ -132,18 +89,22 @@ impl Folder {
     }
 
     fn manifest_path(&self, epoch: u64) -> PathBuf {
-        self.path.join(format!("manifests/{epoch:020}.json"))
+        self.path.join(manifest_name(epoch))
     }
+}
+
+pub(super) fn manifest_name(epoch: u64) -> String {
+    format!("manifests/{epoch:020}.json")
 }
 
 impl Owner {
     /// Makes `manifest` the pipeline's state. Its files must be synced already.
     pub fn commit(&self, manifest: &Manifest, claims_names: bool) -> Result<()> {
+        let mirror = self.store.mirror.as_deref();
+        mirror.iter().try_for_each(|mirror| mirror.upload(manifest))?;
         // Held across the check and the commit, so two pipelines cannot both claim one name.
-        let path = self.store.root.join("pipelines/names.lock");
-        let names = claims_names.then(|| open_lock(&path)).transpose()?;
-        if let Some(names) = &names {
-            names.lock().map_err(Error::at(&path))?;
+        let names = claims_names.then(|| self.lock_names()).transpose()?;
+        if names.is_some() {
             self.check_names(&manifest.pipeline, manifest.visible().into_iter().map(|(name, ..)| name))?;
         }
         sync_folder(&self.folder.files())?;
@@ -151,9 +112,40 @@ impl Owner {
             self.folder.path.ancestors().take(4).try_for_each(sync_folder)?;
         }
         fail_point("before-commit");
-        write_durably(&self.folder.manifest_path(manifest.epoch), &manifest.to_bytes()?, false)?;
+        let bytes = bytes::Bytes::from(manifest.to_bytes()?);
+        mirror.iter().try_for_each(|mirror| mirror.commit(manifest, bytes.clone()))?;
+        write_durably(&self.folder.manifest_path(manifest.epoch), &bytes, false)?;
+        drop(names);
         fail_point("after-commit");
         Ok(())
+    }
+
+    fn lock_names(&self) -> Result<(Option<Lease>, File)> {
+        let folder = self.store.local.join("pipelines");
+        let lock = open_lock(&folder.join("names.lock"))?;
+        lock.lock().map_err(Error::at(&folder))?;
+        let Some(remote) = self.store.remote("pipelines/names.lease".into()) else { return Ok((None, lock)) };
+        loop {
+            if let Some((lease, _)) = Lease::take(remote.clone(), &self.store.name_machine()?, &folder)? {
+                return Ok((Some(lease), lock));
+            }
+        }
+    }
+
+    /// Fails once a run on another machine has taken the pipeline over.
+    pub fn check_held(&self) -> Result<()> {
+        self.store.mirror.iter().try_for_each(|mirror| mirror.lease.check())
+    }
+
+    /// Names a missing or damaged file before a run builds on it.
+    pub fn check_files(&self, manifest: &Manifest) -> Result<()> {
+        self.store.mirror.iter().try_for_each(|mirror| mirror.check_files(manifest))?;
+        super::file::check_files(&self.folder, manifest)
+    }
+
+    /// For messages: the pipeline's folder, as a path or a URL.
+    pub fn place(&self, pipeline: &str) -> PathBuf {
+        self.store.folder(pipeline).remote.map_or_else(|| self.folder.path.clone(), |remote| remote.url())
     }
 
     /// A table has one owning pipeline.
@@ -272,12 +264,14 @@ pub(super) fn read_manifest(mut file: &File, path: &Path) -> Result<Manifest> {
     Manifest::from_bytes(&bytes, path)
 }
 
-fn create_private(path: &Path) -> Result<()> {
+pub(super) fn create_private(path: &Path) -> Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(Error::at(path))
 }
 
+/// A sink's record or notes in a working folder go to the bucket first.
 pub(crate) fn write_durably(path: &Path, bytes: &[u8], overwrite: bool) -> Result<()> {
     let folder = path.parent().unwrap_or(Path::new("."));
+    Mirror::recording(folder).iter().try_for_each(|mirror| mirror.record(path, bytes))?;
     let write = || -> io::Result<()> {
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
         file.write_all(bytes)?;
@@ -293,18 +287,18 @@ pub(crate) fn sync_folder(path: &Path) -> Result<()> {
     File::open(path).and_then(|folder| folder.sync_all()).map_err(Error::at(path))
 }
 
-fn open_lock(path: &Path) -> Result<File> {
+pub(super) fn open_lock(path: &Path) -> Result<File> {
     File::options().create(true).append(true).open(path).map_err(Error::at(path))
 }
 
-fn or_empty<T: Default>(result: io::Result<T>) -> io::Result<T> {
+pub(super) fn or_empty<T: Default>(result: io::Result<T>) -> io::Result<T> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(T::default()),
         other => other,
     }
 }
 
-fn list(folder: &Path) -> Result<Vec<PathBuf>> {
+pub(super) fn list(folder: &Path) -> Result<Vec<PathBuf>> {
     let paths = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut paths: Vec<PathBuf> = or_empty(paths).map_err(Error::at(folder))?;
     paths.sort();

@@ -30,11 +30,8 @@ impl Journal {
     /// A snapshot that is taken after this has all of the journal.
     pub fn open(store: &Store, name: &str) -> Result<Self> {
         let pipeline = format!("{PREFIX}{name}");
-        let owner = store.own(&pipeline).map_err(|error| match error {
-            Error::Refused(_) => {
-                Error::Refused(format!("another command is writing to `{name}`; try again when it has ended"))
-            }
-            other => other,
+        let owner = store.try_own(&pipeline)?.ok_or_else(|| {
+            Error::Refused(format!("another command is writing to `{name}`; try again when it has ended"))
         })?;
         let new =
             || Manifest { pipeline, instance: format!("{:016x}", fastrand::u64(..)), ..Manifest::default() };
@@ -101,7 +98,7 @@ impl Owner {
                 "--fresh is refused: invoices were issued from the tables of `{pipeline}`.\n\
                  New input and new prices revise them without it. To rate all history again from the input \
                  that is left, delete {}.",
-                self.folder.files().with_file_name("").display()
+                self.place(pipeline).display()
             ))),
         }
     }

@@ -139,6 +139,13 @@ impl Manifest {
         self.histories.values().flat_map(|history| &history.files).chain(&self.rejects)
     }
 
+    /// The files in the source's folder that its position builds on. See [`Position`].
+    pub(super) fn position_files<'a>(&'a self, source: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+        let names = self.sources.get(source).and_then(|source| source.position["builds_on"].as_array());
+        let is_inside = |name: &&str| !name.split('/').any(|part| matches!(part, "" | ".."));
+        names.into_iter().flatten().filter_map(Position::as_str).filter(is_inside)
+    }
+
     /// What each source has given since the pipeline started.
     pub fn source_counts(&self) -> impl Iterator<Item = (&str, &Counts)> {
         self.sources.iter().map(|(name, source)| (name.as_str(), &source.counts))

@@ -1,5 +1,6 @@
 //! The data folder: immutable Parquet files, listed by one manifest per pipeline and epoch.
 
+mod bucket;
 mod commits;
 mod constant;
 mod encoder;
@@ -13,6 +14,7 @@ mod manifest;
 mod pin;
 mod reader;
 mod rejects;
+mod root;
 mod sealed;
 mod snapshot;
 mod standing;
@@ -26,9 +28,8 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Fields, IntervalUnit, Schema, SchemaRef};
 
+pub use bucket::{Bucket, Condition, Listed};
 pub(crate) use commits::ShownTable;
-pub(crate) use file::check_files;
-pub use folder::Store;
 pub(crate) use folder::{Folder, Owner, Progress, fail_point, sync_folder, write_durably};
 pub use journal::Journal;
 pub use keys::Keys;
@@ -38,6 +39,7 @@ pub(crate) use manifest::{DataFile, History, NamedTable, SourceState, decode_sch
 pub use pin::{Pin, StoredTable};
 pub use rejects::COLUMNS as REJECT_COLUMNS;
 pub(crate) use rejects::{REJECTS, RejectLog};
+pub use root::Store;
 pub use snapshot::Snapshot;
 pub use standing::Standing;
 pub(crate) use standing::standing_schema;

@@ -62,7 +62,7 @@ impl AsyncFileReader for Reader {
     }
 
     fn get_byte_ranges(&mut self, ranges: Vec<Range<u64>>) -> Reading<'_, Vec<Bytes>> {
-        self.read(|file| ranges.into_iter().map(|range| file.read(range)).collect())
+        self.read(move |file| file.read_all(&ranges))
     }
 
     fn get_metadata<'a>(

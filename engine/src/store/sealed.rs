@@ -18,6 +18,7 @@ use parquet::file::reader::{ChunkReader, Length};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::DataFile;
+use super::bucket::Remote;
 use crate::{Error, Result};
 
 const BLOCK: u64 = 4096;
@@ -94,12 +95,35 @@ pub(super) struct Footer {
 #[derive(Clone)]
 pub(super) struct Sealed {
     path: Arc<PathBuf>,
-    file: Arc<File>,
+    file: Arc<Medium>,
     body: u64,
     pub footer: Arc<Footer>,
 }
 
-fn damaged(path: &std::path::Path, how: &str) -> Error {
+enum Medium {
+    Disk(File),
+    Bucket(Remote),
+}
+
+impl Medium {
+    fn read(&self, ranges: Vec<Range<u64>>, path: &std::path::Path) -> Result<Vec<Bytes>> {
+        match self {
+            Self::Disk(file) => ranges
+                .into_iter()
+                .map(|range| Ok(read_range(file, range).map_err(Error::at(path))?.into()))
+                .collect(),
+            Self::Bucket(remote) => remote.bucket.read_ranges(&remote.name, ranges)?.ok_or_else(|| {
+                Error::Refused(format!(
+                    "{} is gone. A file is removed an hour after its table stops listing it, so start again; \
+                     if that does not help, restore it from a backup.",
+                    path.display()
+                ))
+            }),
+        }
+    }
+}
+
+pub(super) fn damaged(path: &std::path::Path, how: &str) -> Error {
     Error::Refused(format!(
         "{} is damaged: {how}.\nRestore it from a backup, or read all input again with --fresh.",
         path.display()
@@ -126,16 +150,24 @@ impl Sealed {
     }
 
     pub fn open(path: &std::path::Path, listing: &DataFile) -> Result<Self> {
-        let file = Self::open_whole(path, listing)?;
+        Self::of(Medium::Disk(Self::open_whole(path, listing)?), path, listing)
+    }
+
+    pub fn in_bucket(remote: &Remote, listing: &DataFile) -> Result<Self> {
+        Self::of(Medium::Bucket(remote.clone()), &remote.url(), listing)
+    }
+
+    fn of(file: Medium, path: &std::path::Path, listing: &DataFile) -> Result<Self> {
         let known = &listing.cache.0.footer;
         let footer = match known.get() {
             Some(footer) => footer,
             None => {
-                let tail = read_range(&file, listing.body..listing.bytes).map_err(Error::at(path))?;
+                let range = listing.body..listing.bytes;
+                let tail = file.read(vec![range], path)?.pop().unwrap_or_default();
                 if xxh3_64(&tail) != listing.checksum {
                     return Err(damaged(path, "its footer fails its checksum"));
                 }
-                let footer = Footer::parse(tail.into(), listing)?;
+                let footer = Footer::parse(tail, listing)?;
                 known.get_or_init(|| Arc::new(footer))
             }
         };
@@ -144,18 +176,32 @@ impl Sealed {
     }
 
     pub fn read(&self, range: Range<u64>) -> Result<Bytes> {
-        if range.end > self.body {
+        Ok(self.read_all(&[range])?.pop().unwrap_or_default())
+    }
+
+    pub fn read_all(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        if ranges.iter().any(|range| range.end > self.body) {
             return Err(Error::Internal(format!("a read past the rows of {}", self.path.display())));
         }
+        let blocks = |range: &Range<u64>| {
+            range.start / BLOCK * BLOCK..range.end.next_multiple_of(BLOCK).min(self.body)
+        };
+        let read = self.file.read(ranges.iter().map(blocks).collect(), &self.path)?;
+        ranges.iter().zip(read).map(|(range, bytes)| self.checked(range, &bytes)).collect()
+    }
+
+    /// `bytes` are the blocks that hold `range`.
+    fn checked(&self, range: &Range<u64>, bytes: &Bytes) -> Result<Bytes> {
         let (first, start) = (range.start / BLOCK, range.start / BLOCK * BLOCK);
-        let end = range.end.next_multiple_of(BLOCK).min(self.body);
-        let bytes = read_range(&self.file, start..end).map_err(Error::at(&*self.path))?;
+        if start + (bytes.len() as u64) < range.end {
+            return Err(damaged(&self.path, "it is too short"));
+        }
         let mut blocks = bytes.chunks(BLOCK as usize).zip(&self.footer.sums[first as usize..]);
         if let Some(block) = blocks.position(|(block, sum)| crc32fast::hash(block).to_le_bytes() != *sum) {
             let at = start + block as u64 * BLOCK;
             return Err(damaged(&self.path, &format!("the block at byte {at} fails its checksum")));
         }
-        Ok(Bytes::from(bytes).slice((range.start - start) as usize..(range.end - start) as usize))
+        Ok(bytes.slice((range.start - start) as usize..(range.end - start) as usize))
     }
 
     fn read_ahead(&self, start: u64) -> Result<Bytes> {

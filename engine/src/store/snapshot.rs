@@ -26,7 +26,7 @@ impl Snapshot {
         for folder in folders {
             if let Some((commit, pin)) = commits.pin(&folder)? {
                 snapshot.pipelines.push(commit);
-                lock(&snapshot.pins).push(pin);
+                lock(&snapshot.pins).extend(pin);
             }
         }
         Ok(snapshot)

@@ -109,7 +109,7 @@ impl FileWriter {
     pub fn finish(self) -> Result<DataFile> {
         let Self { path, encoder, indexes, mut listing } = self;
         encoder.finish().map_err(failed_at(&path))?.finish(&mut listing).map_err(Error::at(&path))?;
-        let file = StoredFile { path, listing };
+        let file = StoredFile { path, listing, remote: None };
         indexes.into_iter().try_for_each(|(column, entries)| entries.write(&file, column))?;
         Ok(file.listing)
     }

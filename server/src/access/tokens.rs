@@ -1,12 +1,9 @@
 //! One file for each token, named by the hash of its secret. Every request reads it, so nothing is cached.
 
-use std::fs::{self, File};
-use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::fs::File;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use weir_engine::push_log::write_durably;
 use weir_engine::store::Store;
 use weir_engine::{Error, Problem, Result};
 
@@ -51,17 +48,15 @@ impl Tokens {
         getrandom::fill(&mut random).map_err(|error| Error::Internal(error.to_string()))?;
         let secret = format!("weir_{}", hex(&random));
         let stored = serde_json::to_vec(&Stored { format: FORMAT, token });
-        write_durably(&self.path(&digest(&secret)), &stored.map_err(|e| Error::Internal(e.to_string()))?)?;
+        self.0.write_file(&file(&digest(&secret)), &stored.map_err(|e| Error::Internal(e.to_string()))?)?;
         Ok(secret)
     }
 
     /// By name.
     pub fn list(&self) -> Result<Vec<Token>> {
-        let folder = self.0.root().join(FOLDER);
         let mut tokens = Vec::new();
-        for entry in missing_as_none(fs::read_dir(&folder), &folder)?.into_iter().flatten() {
-            let name = entry.map_err(Error::at(&folder))?.file_name();
-            if let Some(digest) = name.to_string_lossy().strip_suffix(".json") {
+        for name in self.0.file_names(FOLDER)? {
+            if let Some(digest) = name.strip_suffix(".json") {
                 tokens.extend(self.read(digest)?);
             }
         }
@@ -71,12 +66,13 @@ impl Tokens {
 
     pub fn revoke(&self, name: &str) -> Result<()> {
         let tokens = self.list()?;
-        let Some(token) = tokens.iter().find(|token| token.name == name) else {
+        if !tokens.iter().any(|token| token.name == name) {
             let problem = Problem::new(format!("there is no token `{name}`"));
             return Err(problem.suggest(name, tokens.iter().map(|token| &token.name)).into());
-        };
-        let (path, folder) = (self.path(&token.digest), self.0.root().join(FOLDER));
-        fs::remove_file(&path).and_then(|()| File::open(folder)?.sync_all()).map_err(Error::at(&path))
+        }
+        // Two machines that share a bucket may each have made one at the same moment.
+        let mut named = tokens.iter().filter(|token| token.name == name);
+        named.try_for_each(|token| self.0.remove_file(&file(&token.digest)))
     }
 
     /// It may have expired.
@@ -86,16 +82,12 @@ impl Tokens {
 
     /// Whether a token that was found has been neither revoked nor outlived since.
     pub fn still_holds(&self, token: &Token) -> bool {
-        !token.is_expired() && self.path(&token.digest).exists()
-    }
-
-    fn path(&self, digest: &str) -> PathBuf {
-        self.0.root().join(format!("{FOLDER}/{digest}.json"))
+        !token.is_expired() && matches!(self.0.read_file(&file(&token.digest)), Ok(Some(_)))
     }
 
     fn read(&self, digest: &str) -> Result<Option<Token>> {
-        let path = self.path(digest);
-        let Some(bytes) = missing_as_none(fs::read(&path), &path)? else { return Ok(None) };
+        let Some(bytes) = self.0.read_file(&file(digest))? else { return Ok(None) };
+        let path = self.0.root().join(file(digest));
         let damaged = |error| Error::Refused(format!("{} is damaged: {error}", path.display()));
         let Stored::<serde_json::Value> { format, token } =
             serde_json::from_slice(&bytes).map_err(damaged)?;
@@ -109,9 +101,6 @@ impl Tokens {
     }
 }
 
-fn missing_as_none<T>(result: std::io::Result<T>, path: &Path) -> Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        other => other.map(Some).map_err(Error::at(path)),
-    }
+fn file(digest: &str) -> String {
+    format!("{FOLDER}/{digest}.json")
 }

@@ -62,7 +62,7 @@ pub struct Books {
 
 impl Books {
     pub async fn open(engine: &Engine, store: &Store) -> Result<Self> {
-        if !store.root().exists() {
+        if !store.exists()? {
             return Err(Error::Refused(format!("no pipeline has run in {}", store.root().display())));
         }
         let journal = Journal::open(store, "books")?.disclosing(&[INVOICES, LINES]);

@@ -93,6 +93,8 @@ fn shortened(text: &str) -> &str {
 
 impl Audit {
     pub(super) async fn start(engine: &Engine, store: &Store) -> Result<(Self, Auditor)> {
+        // Nobody is told that these rows are stored, and each second's are committed.
+        let store = &store.trusting_disk();
         let (own, (stop, stopped)) = (engine.clone(), watch::channel(false));
         let followed =
             Followed { name: "audit".into(), load: Box::new(move || Ok((own.clone(), pipeline()?))) };

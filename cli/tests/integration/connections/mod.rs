@@ -4,8 +4,10 @@ mod api;
 mod drill;
 mod panda;
 mod relay;
+mod s3;
 mod service;
 mod statements;
 
 pub use self::relay::{Relay, Trouble};
+pub use self::s3::S3Server;
 pub use self::service::Service;

@@ -11,6 +11,7 @@ use super::sheet::{Member, Sample, Wanted, find, members};
 use crate::file::Format;
 use crate::file::frames::{Body, Frames, Grammar};
 use crate::file::input::Input;
+use crate::file::objects::prefetching;
 use crate::file::scan::Shape;
 
 /// Shared among the files, each of which still shows its first records.
@@ -127,7 +128,7 @@ fn sample(input: &Input, shape: &Shape, share: usize, seen: &mut Seen) -> std::i
 
 pub fn columns(inputs: &[Input], shape: &Shape) -> Result<Vec<Wanted>> {
     let mut seen = Seen::new();
-    for input in inputs {
+    for input in prefetching(inputs) {
         match input.format {
             Format::Parquet => {
                 for column in fields(input)?.iter().map(Wanted::like) {
@@ -162,7 +163,7 @@ pub fn parquet_fields(inputs: &[Input]) -> Result<Option<Vec<Field>>> {
         return Ok(None);
     }
     let mut all = IndexMap::new();
-    for input in inputs {
+    for input in prefetching(inputs) {
         for field in fields(input)? {
             let known: &mut Field = all.entry(field.name().clone()).or_insert_with(|| field.clone());
             let common = datafusion::logical_expr::type_coercion::binary::type_union_resolution(&[

@@ -1,6 +1,5 @@
 //! Parquet files. A row's number serves as its position.
 
-use std::fs::File;
 use std::io;
 
 use arrow::array::{ArrayRef, RecordBatch, StringBuilder};
@@ -14,6 +13,7 @@ use weir_engine::Result;
 
 use super::sheet::Sheet;
 use crate::file::input::Input;
+use crate::file::medium::Medium;
 use crate::file::rows::{Faults, assemble};
 use crate::file::scan::Piece;
 
@@ -22,14 +22,16 @@ const SAMPLE_ROWS: usize = 256;
 /// Event columns that are large and cannot be wrong, so they are read only on request.
 const CONTENT: [&str; 3] = ["messages", "tools", "response"];
 
-pub type Opened = ParquetRecordBatchReaderBuilder<File>;
+pub type Opened = ParquetRecordBatchReaderBuilder<Medium>;
 
 /// The inner error is the cause for rejecting the file.
 pub fn open(input: &Input) -> io::Result<Result<Opened, String>> {
     if !input.is_seekable() {
         return Ok(Err("Parquet cannot be read from inside gzip or zstd; decompress the file".into()));
     }
-    Ok(Opened::try_new(input.file()?).map_err(|_| "the Parquet file is unfinished or damaged".into()))
+    let opened = Opened::try_new(input.medium()?);
+    input.confirm_fetched()?;
+    Ok(opened.map_err(|_| "the Parquet file is unfinished or damaged".into()))
 }
 
 fn as_json(batch: &RecordBatch) -> Result<String> {

@@ -1,5 +1,6 @@
 //! Matches the files that are there now to the streams that earlier runs read.
 
+mod resting;
 mod strangers;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,11 +9,13 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use weir_engine::{Consumers, Error, Result};
+use xxhash_rust::xxh3::Xxh3;
 
 use super::Format;
 use super::book::Book;
 use super::changes::{self, Resumes};
 use super::copies::{Ids, Original};
+use super::figures::Figures;
 use super::input::{Input, Role, Writing};
 use super::position::{Digest, State, Stream, Tail};
 use super::scan::Notice;
@@ -52,12 +55,15 @@ struct Reconciler<'a> {
     memory: &'a mut Memory,
     separator: Option<u8>,
     consumers: Consumers,
-    /// Indexes into the streams as they were loaded.
-    by_head: HashMap<Digest, Vec<usize>>,
+    /// Indexes into the streams as they were loaded. Those with one head are kept by their lengths.
+    by_head: HashMap<Digest, BTreeMap<u64, Vec<usize>>>,
+    by_known: HashMap<Digest, Vec<usize>>,
     head_lengths: BTreeSet<u64>,
     by_path: HashMap<String, usize>,
-    /// The streams that no file continues, by their first records.
-    vanished: HashMap<u64, Vec<usize>>,
+    /// The streams that no file continues, sorted by their first records and their figures.
+    vanished: Vec<(u64, Figures, usize)>,
+    /// By the index of its stream, each object that is as it was.
+    resting: HashMap<usize, Input>,
     shorter_copies: HashSet<Digest>,
     ids: Ids,
     /// Streams whose unfinished last record is still to be reported.
@@ -79,7 +85,11 @@ pub fn reconcile(
     let by_stamp: HashMap<u64, usize> = present.map(|(index, stream)| (stream.stamp, index)).collect();
     let by_lineage = memory.resumes.align(state, &inputs);
     let grown = |input: &Input| by_lineage.get(&input.lineage?).copied();
+    let objects = inputs.iter().filter(|input| input.object.is_some()).map(|input| input.stamp);
+    let mut repeating: HashSet<u64> = objects.filter(|stamp| state.copies.contains(stamp)).collect();
     let mut work = Reconciler::new(state, memory, separator, consumers);
+    let resting = inputs.extract_if(.., |input| input.role == Role::Resting);
+    work.resting = resting.filter_map(|input| Some((*by_stamp.get(&input.stamp)?, input))).collect();
     inputs.retain(|input| input.role != Role::History || work.candidates(input).next().is_some());
     let stream_of = |input: &Input| by_stamp.get(&input.stamp).copied().or_else(|| grown(input));
 
@@ -101,13 +111,20 @@ pub fn reconcile(
     changed.sort_by_cached_key(|file| !work.by_path.contains_key(&identity(&file.input)));
     let mut strangers = Vec::new();
     for file in changed {
-        match work.continued(&file.input)? {
-            Some(index) => work.claim(index, file)?,
+        match work.longest(&file.input).map_err(file.input.failed())? {
+            Some((index, window)) => match work.extend(index, &file.input, window)? {
+                true => work.claim(index, file)?,
+                false => work.skip(&file),
+            },
             None => strangers.push(file),
         }
     }
     let edits = work.strangers(strangers)?;
+    work.claim_resting()?;
     work.settle_edits(edits)?;
+    // An object that was a copy stays one, unless it now holds a stream.
+    work.found.inputs.values().for_each(|holder| _ = repeating.remove(&holder.stamp));
+    work.state.copies.extend(repeating);
     Ok(work.finish())
 }
 
@@ -146,7 +163,7 @@ fn line_after(offset: u64, lines: u64) -> u64 {
 
 fn identity(input: &Input) -> String {
     match std::path::absolute(&input.path) {
-        Ok(absolute) if !input.piped => absolute.display().to_string(),
+        Ok(absolute) if !input.piped && input.object.is_none() => absolute.display().to_string(),
         _ => input.origin(),
     }
 }
@@ -163,20 +180,24 @@ impl<'a> Reconciler<'a> {
         separator: Option<u8>,
         consumers: Consumers,
     ) -> Self {
-        let mut by_head = HashMap::<Digest, Vec<usize>>::default();
+        let mut by_head = HashMap::<Digest, BTreeMap<u64, Vec<usize>>>::default();
+        let mut by_known = HashMap::<Digest, Vec<usize>>::default();
         for (index, stream) in state.streams.iter().enumerate().filter(|(_, stream)| stream.known.0 > 0) {
-            by_head.entry(stream.head).or_default().push(index);
+            by_head.entry(stream.head).or_default().entry(stream.known.0).or_default().push(index);
+            by_known.entry(stream.known).or_default().push(index);
         }
         Self {
             head_lengths: by_head.keys().map(|head| head.0).collect(),
             by_head,
+            by_known,
             by_path: state.streams.iter().enumerate().map(|(index, s)| (s.path.clone(), index)).collect(),
             shorter_copies: state.streams.iter().flat_map(|stream| stream.copies.clone()).collect(),
             ids: Ids::besides(state.streams.iter().filter(|s| s.known.0 > 0).map(|stream| stream.id)),
             new_tails: BTreeSet::new(),
             claimed: HashSet::default(),
             found: Reconciled::default(),
-            vanished: HashMap::default(),
+            vanished: Vec::new(),
+            resting: HashMap::default(),
             seen_copies: state.copies.clone(),
             state,
             memory,
@@ -210,10 +231,10 @@ impl<'a> Reconciler<'a> {
         Ok(())
     }
 
-    /// The streams that begin as `input` does.
-    fn candidates(&self, input: &Input) -> impl Iterator<Item = usize> {
+    /// The streams that begin as `input` does, with their lengths.
+    fn candidates(&self, input: &Input) -> impl Iterator<Item = (&u64, &Vec<usize>)> {
         let heads = self.head_lengths.range(..=input.head.len() as u64);
-        heads.filter_map(|length| self.by_head.get(&survey::head(input, *length))).flatten().copied()
+        heads.filter_map(|length| self.by_head.get(&survey::head(input, *length))).flatten()
     }
 
     /// Extends the stream that `input` held before it grew, without reading that again.
@@ -224,45 +245,63 @@ impl<'a> Reconciler<'a> {
         if !is_between_records(input, &mut window).map_err(input.failed())? {
             return Ok(false);
         }
-        self.extend(index, input, window).map(|()| true)
+        self.extend(index, input, window)
     }
 
-    /// Finds the longest free stream that `input` starts with, and extends it.
-    fn continued(&mut self, input: &Input) -> Result<Option<usize>> {
-        let Some((index, window)) = self.longest(input).map_err(input.failed())? else { return Ok(None) };
-        self.extend(index, input, window).map(|()| Some(index))
-    }
-
-    fn longest(&self, input: &Input) -> io::Result<Option<(usize, Window)>> {
-        let mut candidates: Vec<usize> = self.candidates(input).filter(|i| !self.is_claimed(*i)).collect();
-        if candidates.is_empty() {
+    /// Shows `visit` each free stream that `input` starts with, shortest first, with the window at its end.
+    fn starts(
+        &self,
+        input: &Input,
+        mut visit: impl FnMut(usize, &mut Window) -> io::Result<()>,
+    ) -> io::Result<Option<Window>> {
+        let is_free = |index: &&usize| !self.is_claimed(**index);
+        let free = self.candidates(input).filter(|(_, streams)| streams.iter().any(|index| is_free(&index)));
+        let lengths: BTreeSet<u64> = free.map(|(length, _)| *length).collect();
+        if lengths.is_empty() {
             return Ok(None);
         }
-        candidates.sort_by_key(|index| self.state.streams[*index].known.0);
         let mut window = Window::hashing(input)?;
-        let mut longest = None;
-        for index in candidates {
-            let known = self.state.streams[index].known;
-            if digest_at(&mut window, known.0)? == Some(known) && is_between_records(input, &mut window)? {
-                longest = Some((index, known.0, window.hasher()));
+        for length in lengths {
+            let Some(digest) = digest_at(&mut window, length)? else { break };
+            if let Some(index) = self.by_known.get(&digest).and_then(|same| same.iter().rfind(is_free)) {
+                visit(*index, &mut window)?;
             }
         }
-        let Some((index, known, hasher)) = longest else { return Ok(None) };
+        Ok(Some(window))
+    }
+
+    /// The longest free stream that `input` continues, and a window that is marked at its end.
+    fn longest(&self, input: &Input) -> io::Result<Option<(usize, Window)>> {
+        let mut longest: Option<(usize, Xxh3)> = None;
+        let window = self.starts(input, |index, window| {
+            if is_between_records(input, window)? {
+                longest = Some((index, window.hasher()));
+            }
+            Ok(())
+        })?;
+        let Some(((index, hasher), mut window)) = longest.zip(window) else { return Ok(None) };
+        let known = self.state.streams[index].known.0;
         let is_there = window.digest().0 == known && window.offset() == known;
         Ok(Some((index, if is_there { window } else { Window::resuming(input, known, hasher)? })))
     }
 
-    /// `window` is marked where the stream's known records end.
-    fn extend(&mut self, index: usize, input: &Input, window: Window) -> Result<()> {
-        let old = self.state.streams[index].clone();
+    /// `window` is marked where the stream's known records end. Returns whether `input` is to hold the
+    /// stream: a resting object keeps it from a mere copy.
+    fn extend(&mut self, index: usize, input: &Input, window: Window) -> Result<bool> {
+        let old = &self.state.streams[index];
+        let survey = survey(input, window, old.clone(), self.separator, &[]).map_err(input.failed())?;
+        let adds_nothing =
+            survey.stream.known == old.known && (survey.stream.tail.is_none() || old.tail.is_some());
+        if adds_nothing && self.resting.contains_key(&index) {
+            return Ok(false);
+        }
         if old.has_rejected_tail()
             || old.refused.is_some()
             || (old.stamp == 0 && old.read.offset < old.known.0)
         {
             self.found.reread.push(old.passing_id());
         }
-        let survey = survey(input, window, old, self.separator, &[]).map_err(input.failed())?;
-        self.put(index, input, survey)
+        self.put(index, input, survey).map(|()| true)
     }
 
     /// Makes the surveyed stream the one at `index`.

@@ -13,7 +13,6 @@ use crate::file::position::{Cursor, Stream};
 use crate::file::rotation::former_names;
 use crate::file::scan::Notice;
 use crate::file::survey::{self, Survey};
-use crate::file::window::Window;
 
 /// How many files are surveyed before their results are put away.
 const SURVEYS: usize = 128;
@@ -44,9 +43,10 @@ impl Reconciler<'_> {
         });
         for (index, stream) in self.state.streams.iter().enumerate().filter(|_| !files.is_empty()) {
             if let Some(first) = stream.chain.first().filter(|_| !self.is_claimed(index)) {
-                self.vanished.entry(first).or_default().push(index);
+                self.vanished.push((first, stream.figures.clone(), index));
             }
         }
+        self.vanished.sort_unstable();
         let (mut edits, mut files) = (Vec::new(), files.into_iter());
         while files.len() > 0 {
             let some: Vec<Original> = files.by_ref().take(SURVEYS).collect();
@@ -87,7 +87,7 @@ impl Reconciler<'_> {
         if let Some(index) = self.unread_in(&survey.stream) {
             return self.shorten(index, file, survey).map(|()| None);
         }
-        if self.copied(&survey.stream).next().is_some() {
+        if self.copied(&survey.stream).next().is_some() || self.starts_resting(&survey.stream)? {
             self.skip(&file);
             return Ok(None);
         }
@@ -108,15 +108,14 @@ impl Reconciler<'_> {
 
     /// The stream that `input` starts with, but whose last row was read before it was whole.
     fn with_grown_row(&self, input: &Input) -> io::Result<Option<usize>> {
-        let free =
-            self.candidates(input).filter(|index| input.format == Format::Csv && !self.is_claimed(*index));
-        for index in free {
-            let known = self.state.streams[index].known;
-            if survey::digest_at(&mut Window::hashing(input)?, known.0)? == Some(known) {
-                return Ok(Some(index));
-            }
+        let mut grown = None;
+        if input.format == Format::Csv {
+            self.starts(input, |index, _| {
+                grown = Some(index);
+                Ok(())
+            })?;
         }
-        Ok(None)
+        Ok(grown)
     }
 
     fn is_edit(&self, index: usize, input: &Input, survey: &Survey) -> bool {
@@ -137,21 +136,29 @@ impl Reconciler<'_> {
         !was_rotated && (keeps_most || (keeps_times && self.copied(&survey.stream).next().is_none()))
     }
 
-    /// The vanished streams that begin with all the records of `part`.
+    /// The vanished streams that are long enough to begin with all the records of `part`, and seem to.
+    pub(super) fn alike(&self, part: &Stream) -> impl Iterator<Item = usize> {
+        let sought = (part.chain.first(), &part.figures);
+        let start = self.vanished.partition_point(|(first, figures, _)| (Some(*first), figures) < sought);
+        let alike = self.vanished[start..]
+            .iter()
+            .take_while(move |(first, figures, _)| Some(*first) == sought.0 && figures.starts_with(sought.1));
+        alike.map(|(.., index)| *index).filter(|index| part.known.0 <= self.state.streams[*index].known.0)
+    }
+
+    /// Those that do.
     fn copied(&self, part: &Stream) -> impl Iterator<Item = usize> {
-        let alike = part.chain.first().and_then(|first| self.vanished.get(&first));
-        alike.into_iter().flatten().copied().filter(|index| {
+        self.alike(part).filter(|index| {
             let (trails, whole) = (self.memory.trails.as_ref(), &self.state.streams[*index]);
-            part.known.0 <= whole.known.0
-                && trails.is_some_and(|t| t.starts(part.chain, whole.id, whole.chain))
+            trails.is_some_and(|trails| trails.starts(part.chain, whole.id, whole.chain))
         })
     }
 
     /// A vanished stream that was not read as far as `part`, a shorter copy of it, goes.
     fn unread_in(&self, part: &Stream) -> Option<usize> {
         let furthest = self.copied(part).max_by_key(|index| self.state.streams[*index].read.offset);
-        furthest
-            .filter(|index| self.state.streams[*index].read.offset < part.known.0 && !self.is_claimed(*index))
+        let is_gone = |index: &usize| !self.is_claimed(*index) && !self.resting.contains_key(index);
+        furthest.filter(|index| self.state.streams[*index].read.offset < part.known.0 && is_gone(index))
     }
 
     /// Lets a shorter copy stand in for a file that went before it was read.
@@ -170,7 +177,7 @@ impl Reconciler<'_> {
         self.claim(index, file)
     }
 
-    fn skip(&mut self, copy: &Original) {
+    pub(super) fn skip(&mut self, copy: &Original) {
         let stamps = copy.copies.iter().chain([&copy.input]).map(|copy| copy.stamp);
         self.found.copies += stamps.clone().filter(|stamp| !self.seen_copies.contains(stamp)).count() as u64;
         self.state.copies.extend(stamps);
@@ -182,7 +189,10 @@ impl Reconciler<'_> {
         let can_restart = delivered.all(|index| self.is_claimed(index) || edited.contains(&index));
         for Edit { index, file, mut survey, has_only_grown } in edits {
             let old = &mut self.state.streams[index];
-            self.found.superseded.extend(self.found.inputs.remove(&old.id).and_then(|old| old.lineage));
+            if let Some(holder) = self.found.inputs.remove(&old.id) {
+                self.found.superseded.extend(holder.lineage);
+                self.state.copies.extend((holder.role == Role::Resting).then_some(holder.stamp));
+            }
             self.found.reread.push(old.passing_id());
             if self.consumers.rows && !can_restart {
                 old.refused = Some(file.input.stamp);

@@ -263,6 +263,6 @@ async fn a_file_replaced_during_a_run_stops_it_and_a_newer_position_is_refused()
     let portion = source.next(request(None)).await.unwrap().unwrap();
     bench.write("a.jsonl", log([2]));
     assert!(bench.select(portion.rows, "model").await.err().unwrap().to_string().contains("was replaced"));
-    let newer = serde_json::json!({"version": 3});
+    let newer = serde_json::json!({"version": 4});
     assert!(source.next(request(Some(&newer))).await.err().unwrap().to_string().contains("newer Weir"));
 }

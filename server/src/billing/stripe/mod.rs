@@ -87,7 +87,7 @@ pub async fn export(engine: &Engine, store: &Store, request: &Request) -> Result
     let connection = StripeConnection::named(engine, &request.connection, &request.events)?;
     let stripe = Stripe::new(&request.connection, connection.url.as_deref(), &connection.token)?;
     let mode = if stripe.is_live { "live" } else { "test" };
-    if !store.root().exists() {
+    if !store.exists()? {
         return Err(Error::Refused(format!("no pipeline has run in {}", store.root().display())));
     }
     let journal = (!request.dry_run).then(|| Journal::open(store, "stripe")).transpose()?;

@@ -1,0 +1,99 @@
+//! S3, against MinIO: the connection here, and then the source, the sink and the data folder.
+
+mod data;
+mod server;
+mod sink;
+mod source;
+
+use std::ops::Range;
+
+pub use self::server::S3Server;
+use crate::support::{Sandbox, call, finish};
+
+/// Rows without ids, so that nothing downstream would hide one that is read twice.
+fn numbers(range: Range<usize>) -> String {
+    range.map(|number| format!("{{\"n\":{number},\"part\":\"p {}\"}}\n", number % 3)).collect()
+}
+
+/// What [`totals`] gives for a table that holds each of those once.
+fn once(range: Range<usize>) -> String {
+    format!("{0},{0},{1}", range.len(), range.sum::<usize>())
+}
+
+fn totals(table: &str) -> String {
+    format!("SELECT count(*), count(DISTINCT n), sum(n) FROM {table}")
+}
+
+/// Keeps what `path` holds in the table `rows`. More sinks can be added to its end.
+fn keeping(path: &str) -> String {
+    format!(
+        "name: p\nsources:\n  input: {{type: file, path: '{path}', schema: {{n: integer, part: text}}}}\n\
+         sinks:\n  rows: {{type: table, input: input}}\n"
+    )
+}
+
+#[test]
+fn a_connection_is_found_by_its_bucket_or_made_from_variables() {
+    let server = S3Server::start();
+    server.put("logs/a.jsonl", call(1, "acme", 5));
+    server.put("top.csv", "a\n1\n");
+    let sandbox = server.sandbox(&keeping("s3://weir/logs"));
+    sandbox.weir(&["check", "--connect"]).exits(0).says("can list s3://weir/");
+    assert_eq!(
+        sandbox.sql("SELECT kind, name FROM contents('lake') ORDER BY name"),
+        ["bucket,s3://weir/", "folder,s3://weir/logs/", "object,s3://weir/top.csv"]
+    );
+    let usage = ["usage", "s3://weir/logs", "--by", "account", "--format", "csv"];
+    sandbox.weir(&usage).exits(0).says("acme,1,1000");
+
+    let settings = sandbox.read("weir.yaml");
+    sandbox.write("weir.yaml", format!("{settings}{}", settings.replace("connections:\n  lake", "  twin")));
+    sandbox.weir(&usage).says("both `lake` and `twin` list the bucket `weir`");
+    sandbox.write("p.yaml", keeping("s3://weir/logs").replace("type: file", "type: file, connection: twin"));
+    sandbox.weir(&["check", "p.yaml"]).exits(0);
+    sandbox.write("p.yaml", sandbox.read("p.yaml").replace("s3://weir", "s3://other"));
+    sandbox.weir(&["check", "p.yaml"]).exits(2).says("does not list the bucket `other`");
+
+    let bare = Sandbox::new();
+    let with = |variables: &[(&str, &str)]| {
+        finish(bare.command(&usage).env("AWS_ENDPOINT_URL", server.url()).envs(variables.iter().copied()), "")
+    };
+    with(&[("AWS_ACCESS_KEY_ID", S3Server::KEY_ID), ("AWS_SECRET_ACCESS_KEY", S3Server::SECRET)])
+        .exits(0)
+        .says("acme,1,1000");
+    with(&[]).says("there are no credentials for the bucket `weir`");
+}
+
+#[test]
+fn mistakes_get_one_line_that_holds_no_secret() {
+    let server = S3Server::start();
+    server.put("logs/a.jsonl", numbers(0..1));
+    let sandbox = server.sandbox(&keeping("s3://weir/logs"));
+    let (settings, query) = (sandbox.read("weir.yaml"), "SELECT * FROM file('s3://weir/logs')");
+    sandbox.write("secret", "wrong-horse-staple");
+    for arguments in [&["run", "p.yaml"][..], &["sql", query], &["status", "--data", "s3://weir/data"]] {
+        let outcome = sandbox.weir(arguments).says("SignatureDoesNotMatch").says("`secret`");
+        assert!(outcome.code != Some(0) && !outcome.err.contains("horse"), "{outcome:?}");
+    }
+    assert_eq!(sandbox.run().exits(1).err.lines().count(), 1);
+    sandbox.write("secret", S3Server::SECRET);
+
+    let cases = [
+        ("s3://weir/nothing", "matches no object"),
+        ("s3://weir/log", "matches no object"),
+        ("s3://weir/a//b", "cannot be used as a key"),
+        ("s3://weir/logs/[", "neither an object nor a glob"),
+        ("s3://id:horse@weir/logs", "without a host or credentials"),
+        ("s3://absent/logs", "NoSuchBucket"),
+    ];
+    sandbox.write("weir.yaml", settings.replace("bucket: weir", "bucket: [weir, absent]"));
+    for (path, message) in cases {
+        let outcome = sandbox.weir(&["usage", path]).says(message);
+        assert!(outcome.code != Some(0) && !outcome.err.contains("horse"), "{outcome:?}");
+    }
+    let keyless = format!("connections:\n  lake: {{type: s3, bucket: weir, url: '{}'", server.url());
+    sandbox.write("weir.yaml", format!("{keyless}}}\n"));
+    sandbox.run().exits(2).says("needs exactly one of");
+    sandbox.write("weir.yaml", format!("{keyless}, anonymous: true}}\n"));
+    sandbox.run().exits(1).says("AccessDenied");
+}
