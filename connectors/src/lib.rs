@@ -11,15 +11,18 @@ mod json;
 mod kafka;
 mod lance;
 pub mod listen;
+mod loki;
 mod lossless;
 pub mod messages;
 pub mod net;
 mod otlp;
 mod panda;
 pub mod polled;
+mod prometheus;
 mod push;
 mod repeats;
 pub mod s3;
+mod series;
 pub mod stripe;
 pub mod time;
 
@@ -42,6 +45,8 @@ pub fn register(registry: &mut Registry) {
     kafka::register(registry);
     clickhouse::register(registry);
     lance::register(registry);
+    prometheus::register(registry);
+    loki::register(registry);
     for (name, function) in file::table_functions() {
         registry.file_function(name, move |_| Arc::clone(&function));
     }

@@ -58,6 +58,12 @@ pub trait Sink: Send + Sync {
         None
     }
 
+    /// For such a sink whose destination forgets: it gets the table after every pause and in every run,
+    /// changed or not. Those deliveries can share an epoch.
+    fn repeats(&self) -> bool {
+        false
+    }
+
     /// After a failure or a crash the same delivery comes again, with the same rows in the same order,
     /// and must not add them twice. While followed, an [`crate::Error::Unavailable`] is retried for ever.
     async fn publish(&self, delivery: Delivery) -> Result<()>;

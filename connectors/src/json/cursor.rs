@@ -227,6 +227,16 @@ impl<'a> Cursor<'a> {
         Ok(())
     }
 
+    /// Enters an array and takes its first two elements. [`Self::more`] goes on from there.
+    #[inline(always)]
+    pub fn pair(&mut self) -> Step<(Json<'a>, Json<'a>)> {
+        self.expect(b'[')?;
+        self.room = self.room.checked_sub(1).ok_or(Stop::TOO_DEEP)?;
+        let first = self.any_value()?;
+        self.expect(b',')?;
+        Ok((first, self.value()?))
+    }
+
     /// Enters a container that has something in it, or else takes the value.
     #[inline(always)]
     pub fn open(&mut self, open: u8, close: u8) -> Step<bool> {

@@ -10,7 +10,7 @@ use std::marker::PhantomData;
 use std::ptr::NonNull;
 
 pub(crate) use cursor::object_in_order;
-pub use cursor::{Cursor, Step, as_member};
+pub use cursor::{Cursor, Step, Stop, as_member};
 
 /// How deep arrays and objects may nest.
 pub const MAX_DEPTH: usize = 128;

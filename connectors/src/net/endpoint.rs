@@ -153,6 +153,21 @@ impl Endpoint {
         self.exchange_judged(build, judge).await
     }
 
+    /// The same, but `None` as soon as a reply's body passes `most` bytes.
+    pub async fn exchange_within(
+        &self,
+        most: usize,
+        build: impl Fn() -> Result<RequestBuilder>,
+    ) -> Result<Option<Reply>> {
+        self.retry(|| async {
+            match self.attempt_within(most, build()?, &AtomicBool::default()).await? {
+                Some(reply) if reply.may_pass() => Err(reply.passing(self.quote(&reply))),
+                reply => Ok(reply),
+            }
+        })
+        .await
+    }
+
     /// `judge` sees every whole reply.
     pub async fn exchange_judged<T>(
         &self,
@@ -181,6 +196,17 @@ impl Endpoint {
     }
 
     async fn attempt(&self, request: RequestBuilder, in_doubt: &AtomicBool) -> Result<Reply, Fault> {
+        let reply = self.attempt_within(LARGEST_REPLY, request, in_doubt).await?;
+        let too_large = || format!("`{}` sent a reply of more than 256 MiB; ask for less", self.name);
+        Ok(reply.ok_or_else(|| Error::Refused(too_large()))?)
+    }
+
+    async fn attempt_within(
+        &self,
+        most: usize,
+        request: RequestBuilder,
+        in_doubt: &AtomicBool,
+    ) -> Result<Option<Reply>, Fault> {
         let lost = |what, error: reqwest::Error| {
             in_doubt.fetch_or(!error.is_connect(), Relaxed);
             let is_slow = error.is_timeout() && !error.is_connect();
@@ -189,20 +215,16 @@ impl Endpoint {
             )
         };
         let mut response = request.send().await.map_err(|error| lost("cannot be reached", error))?;
-        let announced = response.content_length().unwrap_or(0).min(LARGEST_REPLY as u64);
+        let announced = response.content_length().unwrap_or(0).min(most as u64);
         let mut body = Vec::with_capacity(announced as usize);
         while let Some(piece) = response.chunk().await.map_err(|error| lost("broke off its reply", error))? {
-            if body.len() + piece.len() > LARGEST_REPLY {
-                let cause = format!("`{}` sent a reply of more than 256 MiB; ask for less", self.name);
-                return Err(Error::Refused(cause).into());
+            if body.len() + piece.len() > most {
+                return Ok(None);
             }
             body.extend_from_slice(&piece);
         }
-        Ok(Reply {
-            status: response.status(),
-            headers: std::mem::take(response.headers_mut()),
-            body: body.into(),
-        })
+        let headers = std::mem::take(response.headers_mut());
+        Ok(Some(Reply { status: response.status(), headers, body: body.into() }))
     }
 
     pub fn answered(&self, status: StatusCode) -> String {
@@ -221,6 +243,10 @@ impl Endpoint {
     /// One line for a reply that is final and no success.
     pub fn refusal(&self, reply: &Reply) -> Error {
         Error::Refused(match self.advice(reply.status) {
+            // Loki and its relatives answer so when the credentials are fine.
+            Some(_) if reply.body.starts_with(b"no org id") => {
+                format!("{}; give it a `tenant`, or the header `X-Scope-OrgID`", self.quote(reply))
+            }
             Some(advice) => format!("{}; {advice}", self.answered(reply.status)),
             None => self.quote(reply),
         })

@@ -158,6 +158,7 @@ impl Publisher {
             self.board
                 .sink(&self.name, |status| status.error = delivered.as_ref().err().map(Error::to_string));
             match delivered {
+                Ok(true) if is_last_try && self.sink.repeats() => return Ok(()),
                 Ok(true) => delays = backoff.build(),
                 Ok(false) if is_last_try => return Ok(()),
                 Ok(false) => drop(commits.changed().await),
@@ -209,7 +210,7 @@ impl Publisher {
         let published = self.published(history);
         let mut files: Vec<DataFile> =
             history.files.iter().filter(|file| Some(file.epoch) > published).cloned().collect();
-        if published.is_some() && files.is_empty() {
+        if published.is_some() && files.is_empty() && !self.sink.repeats() {
             return Ok(false);
         }
         let mut epoch = state.epoch;

@@ -2,9 +2,13 @@
 
 mod api;
 mod drill;
+mod loki;
 mod panda;
+mod prometheus;
 mod relay;
+mod remote_write;
 mod s3;
+mod series;
 mod service;
 mod statements;
 
