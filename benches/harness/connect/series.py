@@ -22,7 +22,7 @@ from harness.totals import BenchmarkError
 
 RUNS = 3
 # The rows of the large case. The others have a hundredth of them, and ten times as many.
-LARGE = {"prometheus": 2_000_000, "loki": 200_000}
+LARGE = {"prometheus": 2_000_000, "loki": 400_000}
 ROWS_A_SECOND = {"prometheus": SERIES, "loki": 1000}
 STATEMENTS = {
     "prometheus": "SELECT job, count(*), sum(value), max(event_time) "

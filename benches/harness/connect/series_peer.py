@@ -8,6 +8,7 @@ Times are seconds. It prints the seconds that the work took after the imports, t
 import sys
 import time
 
+import numpy as np
 import pandas as pd
 import requests
 
@@ -16,16 +17,19 @@ PAGE_ENTRIES = 5_000
 
 
 def prometheus(session: requests.Session, url: str, start: int, end: int) -> pd.DataFrame:
-    frames = []
+    times: list[int] = []
+    values: list[str] = []
+    jobs: list[str] = []
     for first in range(start, end + 1, MOST_POINTS):
         last = min(first + MOST_POINTS - 1, end)
         form = {"query": "load", "start": str(first), "end": str(last), "step": "1"}
         reply = session.get(f"{url}/api/v1/query_range", params=form)
         reply.raise_for_status()
         for series in reply.json()["data"]["result"]:
-            frame = pd.DataFrame(series["values"], columns=["time", "value"], dtype=object)
-            frames.append(frame.astype({"time": "int64", "value": float}).assign(job=series["metric"]["job"]))
-    points = pd.concat(frames, ignore_index=True)
+            times += [point[0] for point in series["values"]]
+            values += [point[1] for point in series["values"]]
+            jobs += [series["metric"]["job"]] * len(series["values"])
+    points = pd.DataFrame({"time": np.array(times), "value": np.array(values, dtype=float), "job": jobs})
     points["time"] = pd.to_datetime(points["time"], unit="s", utc=True)
     return points.groupby("job").agg(rows=("value", "size"), total=("value", "sum"), last=("time", "max"))
 

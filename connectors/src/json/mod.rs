@@ -124,6 +124,20 @@ impl<'a> Json<'a> {
         }
     }
 
+    /// [`Self::text`] for many values in turn, which share one buffer.
+    #[inline]
+    pub fn text_in<'b>(self, buffer: &'b mut String) -> &'b str
+    where
+        'a: 'b,
+    {
+        if self.kind() != Kind::Escaped {
+            return self.written();
+        }
+        buffer.clear();
+        strings::unescape_into(self.written(), buffer);
+        buffer
+    }
+
     #[inline]
     pub fn filled(self) -> Option<Cow<'a, str>> {
         (!self.is_blank()).then(|| self.text())

@@ -204,11 +204,17 @@ fn check_escape(bytes: &[u8], at: usize) -> Step {
 
 /// Resolves the escapes of a checked string. Half a surrogate pair, which JavaScript writes when it
 /// cuts text short, becomes U+FFFD.
-pub fn unescape(mut rest: &str) -> String {
-    let mut text = String::with_capacity(rest.len());
-    while let Some((plain, escape)) = rest.split_once('\\') {
-        text.push_str(plain);
-        rest = &rest[plain.len()..];
+pub fn unescape(written: &str) -> String {
+    let mut text = String::with_capacity(written.len());
+    unescape_into(written, &mut text);
+    text
+}
+
+pub fn unescape_into(mut rest: &str, text: &mut String) {
+    while let Some(at) = memchr::memchr(b'\\', rest.as_bytes()) {
+        text.push_str(&rest[..at]);
+        rest = &rest[at..];
+        let escape = &rest[1..];
         if escape.starts_with('u') {
             let units = std::iter::from_fn(|| {
                 let (digits, after) = rest.strip_prefix("\\u")?.split_at_checked(4)?;
@@ -229,7 +235,7 @@ pub fn unescape(mut rest: &str) -> String {
         }));
         rest = after.as_str();
     }
-    text + rest
+    text.push_str(rest);
 }
 
 #[cfg(test)]

@@ -82,7 +82,8 @@ impl<'a> Page<'a> {
             let bytes: usize = entries().map(|entry| entry.line.written().len()).sum();
             let mut lines = StringViewBuilder::with_capacity(self.entries.len())
                 .with_fixed_block_size(bytes.max(1) as u32);
-            entries().for_each(|entry| lines.append_value(entry.line.text()));
+            let mut buffer = String::new();
+            entries().for_each(|entry| lines.append_value(entry.line.text_in(&mut buffer)));
             Column::Own(Arc::new(lines.finish()))
         });
         let owners = UInt32Array::from_iter_values(entries().map(|entry| entry.stream));

@@ -61,7 +61,7 @@ impl Connection for LokiConnection {
 
     async fn probe(engine: &Engine, name: &str) -> Result<String> {
         let labels = reply::names(&connect(engine, name)?.1, LABELS_PATH, &[]).await?;
-        Ok(format!("{} labels in recent logs", labels.len()))
+        Ok(format!("labels in recent logs: {}", labels.len()))
     }
 
     /// The labels of the last day's streams, each with some of its values.

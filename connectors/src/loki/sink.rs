@@ -40,7 +40,7 @@ pub struct LokiSink {
     constant_labels: BTreeMap<String, String>,
     /// The columns that become structured metadata, in the same way. The default is the map `metadata`.
     metadata: Option<OneOrMany<String>>,
-    /// The column of the entry's time. The default is `event_time`. A row without a time gets the clock's.
+    /// The column of the entry's time. The default is `event_time`. With `now`, and for a row without a time, it is the clock's.
     time: Option<String>,
     /// The largest request, before compression. The default is 1MiB.
     max_body: Option<Size>,
@@ -76,7 +76,10 @@ impl SinkConfig for LokiSink {
             line: line.map(|field| field.name().clone()),
             labels,
             metadata: Labeller::new(schema, "metadata", self.metadata, BTreeMap::new())?,
-            time: outgoing::time_column(schema, self.time)?,
+            time: match self.time.as_deref() {
+                Some("now") => None,
+                _ => outgoing::time_column(schema, self.time)?,
+            },
             max_body: self.max_body.map_or(1 << 20, |size| size.0 as usize),
             skips: self.skip_refused,
         }))

@@ -140,7 +140,7 @@ impl Rows {
         let mut maps = selection
             .wants(map)
             .then(|| MapBuilder::new(Some(names), StringBuilder::new(), StringBuilder::new()));
-        if maps.is_none() && selection.labels.is_empty() {
+        if maps.is_none() && (selection.labels.is_empty() || sets.iter().all(|set| set.is_null())) {
             return Ok(());
         }
         let mut singles: Vec<_> = selection

@@ -8,7 +8,7 @@ use reqwest::header::CONTENT_TYPE;
 use weir_engine::{Error, Result};
 
 use crate::json::{Cursor, Json, Step};
-use crate::net::Endpoint;
+use crate::net::{Endpoint, Reply};
 
 /// A longer query goes in the request's body, since proxies limit URLs.
 const LONGEST_URL_QUERY: usize = 2000;
@@ -56,8 +56,22 @@ pub async fn ask(
     Ok(match endpoint.exchange_within(most_bytes, request).await? {
         None => Answer::TooLarge,
         Some(reply) if reply.status.is_success() => Answer::Body(reply.body),
-        Some(reply) => Answer::Refused(endpoint.refusal(&reply)),
+        Some(reply) => Answer::Refused(refusal(endpoint, &reply)),
     })
+}
+
+/// With the end of a long `error`, since VictoriaMetrics quotes the query before the cause.
+fn refusal(endpoint: &Endpoint, reply: &Reply) -> Error {
+    const LONGEST_CAUSE: usize = 400;
+    let text = text(&reply.body);
+    let error = Json::parse(&text).ok().and_then(|envelope| envelope.get("error").filled());
+    let Some(error) = error.filter(|_| endpoint.advice(reply.status).is_none()) else {
+        return endpoint.refusal(reply);
+    };
+    let error = endpoint.scrub(&error);
+    let start = error.ceil_char_boundary(error.len().saturating_sub(LONGEST_CAUSE));
+    let cut = if start > 0 { "…" } else { "" };
+    Error::Refused(format!("{}: {cut}{}", endpoint.answered(reply.status), &error[start..]))
 }
 
 /// Loki passes on bytes of labels that are not UTF-8.

@@ -261,19 +261,18 @@ fn a_refusal_does_not_hide_another_streams_429() {
 #[test]
 fn a_ledger_goes_out_as_json_with_its_reversals() {
     let loki = Loki::start(&[]);
-    loki.control("limits", &json!({"oldest_hours": 1_000_000}));
     let sandbox = loki.sandbox("");
     sandbox.write(
         "p.yaml",
         format!(
-            "{METERING}  out: {{type: loki, connection: m, input: usage, constant_labels: {{job: weir}}}}\n"
+            "{METERING}  out: {{type: loki, connection: m, input: usage, time: now, constant_labels: {{job: weir}}}}\n"
         ),
     );
     for output in [0, 1000] {
         sandbox.append("logs/1.jsonl", &call(1, "acme", output));
         sandbox.run().exits(0);
     }
-    let table = "loki('m', '{job=\"weir\"} | json', '2026-09-01', '2026-09-30')";
+    let table = "loki('m', '{job=\"weir\"} | json')";
     assert_eq!(
         sandbox.sql(&format!("SELECT calls, cost FROM {table} ORDER BY entry, calls DESC")),
         ["1,0.00015", "-1,-0.00015", "1,0.00075"]

@@ -97,7 +97,8 @@ fn queries_give_the_right_rows() {
 
 #[test]
 fn chunks_shrink_to_what_a_server_allows() {
-    let statement = "SELECT count(*), sum(value) FROM prometheus('m', 'lag', '2026-09-01 12:00:00', '2026-09-01 12:19:59', 1)";
+    // VictoriaMetrics quotes the query before the cause.
+    let statement = "SELECT count(*), sum(value) FROM prometheus('m', 'lag # ' || repeat('é', 500), '2026-09-01 12:00:00', '2026-09-01 12:19:59', 1)";
     let prometheus = Metrics::prometheus(&["--query.max-samples=150"]);
     for server in [prometheus, Metrics::victoria_metrics(&["-search.maxPointsPerTimeseries=90"])] {
         assert_eq!(server.filled().sandbox("").sql(statement), ["2400,214200.0"]);
