@@ -27,7 +27,11 @@ pub fn pipeline(query: &str) -> Option<&str> {
     let start =
         code.find(|c: char| c != '(' && !c.is_whitespace()).filter(|at| code[*at..].starts_with('{'))?;
     let closers = code.rmatch_indices(')').take(code[..start].matches('(').count());
-    Some(&query[start..closers.last().map_or(query.len(), |(at, _)| at)])
+    let end = closers
+        .last()
+        .map(|(at, _)| at)
+        .filter(|at| code[*at..].chars().all(|c| c == ')' || c.is_whitespace()));
+    Some(end.map_or(query, |end| &query[start..end]))
 }
 
 pub struct Logs {

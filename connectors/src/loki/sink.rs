@@ -16,7 +16,8 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::push::{self, Entry};
 use crate::net::Endpoint;
-use crate::series::outgoing::{self, Labeller, Labels, Refusals, column, field, read_notes, write_notes};
+use crate::repeats::{read_notes, write_notes};
+use crate::series::outgoing::{self, Labeller, Labels, Refusals, column, field};
 use crate::series::syntax::quoted;
 use crate::series::{MINUTE, now};
 
@@ -181,7 +182,7 @@ impl Sink for Pusher {
     async fn publish(&self, delivery: Delivery) -> Result<()> {
         let mut refusals = Refusals::new(&delivery, "entries", self.skips);
         let (identity, mut progress) =
-            (outgoing::identity(&delivery), read_notes::<Progress>(&delivery.notes)?);
+            (outgoing::identity(&delivery), read_notes::<Progress>(&delivery.notes)?.unwrap_or_default());
         if progress.delivery != identity {
             let twins_before = progress.twins_after;
             progress = Progress { delivery: identity, stamp: now(), twins_before, ..Progress::default() };

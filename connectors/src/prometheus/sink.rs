@@ -16,7 +16,8 @@ use weir_engine::output::cell_texts;
 use weir_engine::{Delivery, Edge, Error, Outflow, Problem, Result, Sink, SinkConfig, Takes};
 
 use super::remote_write::{self, REQUEST_SAMPLES, Receiver, STALE, Sample, bits};
-use crate::series::outgoing::{self, Labeller, Labels, Refusals, column, field, read_notes, write_notes};
+use crate::repeats::{read_notes, write_notes};
+use crate::series::outgoing::{self, Labeller, Labels, Refusals, column, field};
 use crate::series::syntax::legal;
 use crate::series::{MILLISECOND, NAME_LABEL, now};
 
@@ -222,7 +223,8 @@ impl Exporter {
     }
 
     async fn send_samples(&self, delivery: Delivery, time: &str, refusals: &mut Refusals) -> Result<()> {
-        let (identity, saved) = (outgoing::identity(&delivery), read_notes::<Progress>(&delivery.notes)?);
+        let (identity, saved) =
+            (outgoing::identity(&delivery), read_notes::<Progress>(&delivery.notes)?.unwrap_or_default());
         let done_before = if saved.delivery == identity { saved.done } else { 0 };
         let mut progress = Progress { delivery: identity, done: 0 };
         let mut batches = outgoing::in_time_order(delivery.rows, Some(time)).await?;
@@ -276,7 +278,7 @@ impl Exporter {
                 )));
             }
         }
-        let mut standing: Standing = read_notes(&delivery.notes)?;
+        let mut standing: Standing = read_notes(&delivery.notes)?.unwrap_or_default();
         let known = standing.series.len();
         standing.series.extend(current.keys().cloned());
         if standing.series.len() > known {

@@ -1,9 +1,7 @@
-//! What both sinks do: take labels from columns, send rows in order of time, remember how far a
-//! delivery has come, and account for what is refused.
+//! What both sinks do: take labels from columns, send rows in order of time, and account for what
+//! is refused.
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, TimestampNanosecondArray};
@@ -12,15 +10,11 @@ use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::prelude::{DataFrame, ident};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use weir_engine::config::OneOrMany;
 use weir_engine::output::cell_texts;
-use weir_engine::push_log::write_durably;
 use weir_engine::{Delivery, Error, Problem, Result, Tally};
 
 use super::syntax::legal;
-use crate::blocking;
 
 pub type Labels = Vec<(String, String)>;
 
@@ -128,20 +122,6 @@ pub fn settled(mut labels: Labels) -> Result<Labels, String> {
 /// Tells a delivery from every other, and is the same when it comes again.
 pub fn identity(delivery: &Delivery) -> String {
     format!("{}.{}", delivery.instance, delivery.epoch)
-}
-
-pub fn read_notes<T: DeserializeOwned + Default>(path: &Path) -> Result<T> {
-    match std::fs::read(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(T::default()),
-        read => serde_json::from_slice(&read.map_err(Error::at(path))?)
-            .map_err(|error| Error::Refused(format!("{} is damaged: {error}", path.display()))),
-    }
-}
-
-pub async fn write_notes(path: &Path, notes: &impl Serialize) -> Result<()> {
-    let bytes = serde_json::to_vec(notes).map_err(|error| Error::Internal(error.to_string()))?;
-    let path = PathBuf::from(path);
-    blocking(move || write_durably(&path, &bytes)).await
 }
 
 /// What a delivery could not store. It stops the sink, unless the sink skips such rows.

@@ -129,7 +129,7 @@ pub struct Settings {
     labels: OneOrMany<String>,
     /// How far to stay behind the clock. What reaches the server later than this is not read. The default is 1m.
     lag: Option<Duration>,
-    /// How often a followed pipeline asks for more.
+    /// How often a followed pipeline asks for more. The default is 10s.
     every: Option<Duration>,
     #[serde(skip)]
     test_records: Option<PathBuf>,

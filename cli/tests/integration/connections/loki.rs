@@ -91,6 +91,16 @@ fn the_default_limits_are_kept_to_and_a_higher_one_is_used() {
 }
 
 #[test]
+fn a_page_that_is_too_large_is_asked_for_in_parts() {
+    let loki = Loki::start(&[]);
+    loki.control("limits", &json!({"entries_per_query": 150}));
+    loki.load([stream(json!({"app": "wide"}), (0..140).map(|n| (FROM + n, "x".repeat(250_000))))]);
+    let table = "loki('m', '{app=\"wide\"}', '2026-09-01', '2026-09-02')";
+    let totals = format!("SELECT count(DISTINCT time_ns), sum(octet_length(line)) FROM {table}");
+    assert_eq!(loki.sandbox("").sql(&totals), ["140,35000000"]);
+}
+
+#[test]
 fn tenants_are_kept_apart() {
     let loki = Loki::start(&["--tenants"]);
     for tenant in ["a", "b"] {

@@ -35,14 +35,11 @@ fn stored(metric: &str) -> String {
 
 /// Two epochs. The first has two requests' worth, newest first.
 fn load(sandbox: Sandbox) -> Sandbox {
-    let rows = |seconds: std::ops::Range<usize>| {
-        String::from_iter(
-            seconds.rev().flat_map(|second| ["a", "b", "c"].map(|host| row(second, host, second))),
-        )
-    };
-    sandbox.write("in/1.jsonl", rows(0..700));
-    sandbox.write("in/2.jsonl", rows(700..800));
-    sandbox.write("p.yaml", format!("epoch_size: {}\n{}", rows(0..700).len(), sandbox.read("p.yaml")));
+    let rows = |second: usize| ["a", "b", "c"].map(|host| row(second, host, second)).concat();
+    let first = String::from_iter((0..700).rev().map(rows));
+    sandbox.write("in/1.jsonl", &first);
+    sandbox.write("in/2.jsonl", String::from_iter((700..800).map(rows)));
+    sandbox.write("p.yaml", format!("epoch_size: {}\n{}", first.len(), sandbox.read("p.yaml")));
     sandbox
 }
 
