@@ -64,11 +64,10 @@ class Bench:
         self.client.command("OPTIMIZE TABLE source FINAL")
         (self.work / "rows.parquet").write_bytes(self.ask("SELECT * FROM source", "Parquet"))
 
-    def peer(self, job: str) -> Sample:
-        """Its time leaves out starting Python and connecting; Weir's is that of a whole process."""
+    def peer(self, job: str, is_warm: bool = True) -> Sample:
         command = [sys.executable, "-m", "harness.connect.clickhouse_peer", job, str(self.port)]
         sample = execute(command, self.work, PYTHONPATH=str(REPOSITORY / "benches"))
-        return replace(sample, seconds=float((self.work / "seconds").read_text()))
+        return replace(sample, seconds=float((self.work / "seconds").read_text())) if is_warm else sample
 
     def read(self, tool: Callable[[], Sample]) -> Sample:
         sample = tool()
@@ -110,9 +109,11 @@ class Bench:
             "Read: `weir sql`": partial(self.read, self.weir_sql),
             "Read: `query_arrow`": partial(self.read, partial(self.peer, "whole")),
             "Read: `query_arrow_stream`": partial(self.read, partial(self.peer, "stream")),
+            "Read: the same, as a whole process": partial(self.read, partial(self.peer, "stream", False)),
             "Write: Weir's sink, from its stored rows": partial(self.write, partial(self.weir_run, True)),
             "Write: `weir run`, which also stores them": partial(self.write, partial(self.weir_run, False)),
             "Write: `insert_arrow`, from Parquet": partial(self.write, partial(self.peer, "insert")),
+            "Write: the same, as a whole process": partial(self.write, partial(self.peer, "insert", False)),
         }
 
 
@@ -138,7 +139,8 @@ def run(weir: Path, work: Path, scale: float) -> list[str]:
         "### ClickHouse",
         "",
         f"Time and peak memory, as medians of {RUNS} interleaved runs, each checked against the server."
-        " Weir's time is a whole process; clickhouse-connect's leaves out starting Python and connecting.",
+        " Weir's times are whole processes. Unless they say so, clickhouse-connect's leave out starting"
+        " Python and connecting.",
         "",
         f"| Seven columns | {' | '.join(f'{rows:,} rows' for rows in sizes)} |",
         f"|---|{'--:|' * len(sizes)}",

@@ -1,13 +1,10 @@
 //! `weir serve`, driven by real clients. The cases are Python, in `cli/tests/serve`.
 
-use crate::support::{finish, python, repository};
+use crate::support::python_cases;
 
 #[track_caller]
 fn passes(module: &str) {
-    let mut command = python();
-    command.args(["-B", "-m", "unittest", module]).current_dir(repository().join("cli/tests/serve"));
-    command.env("WEIR", std::env::var("CARGO_BIN_EXE_weir").unwrap());
-    finish(&mut command, "").exits(0).says("\nOK\n");
+    python_cases("serve", module);
 }
 
 #[test]

@@ -182,3 +182,12 @@ pub fn python() -> Command {
     INSTALL.call_once(|| drop(finish(script().args(["-c", ""]), "").exits(0)));
     script()
 }
+
+/// Runs a `unittest` module in a folder of `cli/tests`, with the binary's path in `WEIR`.
+#[track_caller]
+pub fn python_cases(folder: &str, module: &str) {
+    let mut command = python();
+    command.args(["-B", "-m", "unittest", module]).current_dir(repository().join("cli/tests").join(folder));
+    command.env("WEIR", std::env::var("CARGO_BIN_EXE_weir").unwrap());
+    finish(&mut command, "").exits(0).says("\nOK\n");
+}

@@ -1,6 +1,6 @@
 """ClickHouse's own engine, chdb, behind an imitation of ClickHouse's HTTP interface.
 
-    clickhouse.py FOLDER [--port N] [--user NAME:PASSWORD[:SETTING=VALUE,...]]...
+    clickhouse.py FOLDER [--port N] [--tls CERTIFICATE KEY] [--user NAME:PASSWORD[:SETTING=VALUE,...]]...
 
 Without `--user` there is one, `default`, with no password. A user's settings are its profile.
 SQL, settings, types and deduplication are the engine's. Sign-in and the framing of errors are not.
@@ -21,6 +21,7 @@ import base64
 import email
 import json
 import re
+import ssl
 import struct
 import threading
 from collections.abc import Iterator
@@ -266,8 +267,13 @@ def main() -> None:
     parser.add_argument("folder")
     parser.add_argument("--port", type=int, default=0)
     parser.add_argument("--user", action="append")
+    parser.add_argument("--tls", nargs=2)
     arguments = parser.parse_args()
     server = Server(arguments.port, arguments.folder, arguments.user or ["default:"])
+    if arguments.tls:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(*arguments.tls)
+        server.socket = context.wrap_socket(server.socket, server_side=True)
     print(f"listening on {server.server_port}", flush=True)
     server.serve_forever()
 

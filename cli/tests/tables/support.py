@@ -55,17 +55,22 @@ class Project(Place):
             file.unlink()
 
 
+def start_clickhouse(cleanup, *options):
+    """Returns its port."""
+    folder = tempfile.TemporaryDirectory()
+    cleanup(folder.cleanup)
+    script = Path(__file__).parent.parent / "services/clickhouse.py"
+    server = subprocess.Popen([sys.executable, script, folder.name, *options], stdout=subprocess.PIPE)
+    cleanup(server.communicate)
+    cleanup(server.kill)
+    return int(server.stdout.readline().split()[-1])
+
+
 class ClickHouseCase(unittest.TestCase):
     @classmethod
     def setUpClass(cls):
-        folder = tempfile.TemporaryDirectory()
-        cls.addClassCleanup(folder.cleanup)
         users = [f"--user={name}:{PASSWORD}:{profile}" for name, profile in PROFILES.items()]
-        script = Path(__file__).parent.parent / "services/clickhouse.py"
-        server = subprocess.Popen([sys.executable, script, folder.name, *users], stdout=subprocess.PIPE)
-        cls.addClassCleanup(server.communicate)
-        cls.addClassCleanup(server.kill)
-        port = int(server.stdout.readline().split()[-1])
+        port = start_clickhouse(cls.addClassCleanup, *users)
         cls.url = f"http://127.0.0.1:{port}"
         cls.client = clickhouse_connect.get_client(
             host="127.0.0.1", port=port, username="ch", password=PASSWORD, settings={"async_insert": 0}

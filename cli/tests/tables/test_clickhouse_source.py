@@ -128,6 +128,13 @@ class Source(ClickHouseCase):
             project.run()
             self.assertEqual(project.sql("SELECT count(*) FROM got"), [str(rows)])
 
+    def test_a_long_reply_that_is_cut_is_asked_for_again(self):
+        project = self.reading("Int64", query=f"SELECT c, n, repeat('x', 200) AS text FROM {self.table}")
+        self.insert(1, 100_000)
+        self.spoil("SELECT `c`", "drop_end")
+        project.run()
+        self.assertTrue(self.has_all(project))
+
     def test_following(self):
         project = self.reading("Int64", cursor="c", every="100ms")
         self.insert(1, 5)

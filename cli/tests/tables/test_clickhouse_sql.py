@@ -2,7 +2,7 @@
 
 import json
 
-from tables.support import PASSWORD, ClickHouseCase, cases, remote
+from tables.support import PASSWORD, ClickHouseCase, cases, remote, start_clickhouse
 
 FILTERED = r"""
 CREATE TABLE filtered ENGINE = MergeTree ORDER BY (at, day) SETTINGS index_granularity = 1 AS SELECT
@@ -146,6 +146,16 @@ class Queries(ClickHouseCase):
         self.spoil("SELECT `n`", "drop_end")
         long = f"SELECT sum(n) FROM {remote('SELECT number AS n FROM numbers(2000000)')}"
         self.assertIn("cut short", self.refusal(project, long))
+
+    def test_tls(self):
+        project = self.project()
+        project.certify()
+        port = start_clickhouse(self.addCleanup, "--tls", project.path / "cert.pem", project.path / "key.pem")
+        connection = {"type": "clickhouse", "url": f"https://127.0.0.1:{port}"}
+        connections = {"trusting": connection | {"ca": "cert.pem"}, "wary": connection}
+        project.write("weir.yaml", json.dumps({"connections": connections}))
+        self.assertEqual(project.sql("SELECT * FROM trusting.system.one"), ["0"])
+        self.assertIn("certificate", self.refusal(project, "SELECT * FROM wary.system.one"))
 
     def test_a_wrong_password(self):
         said = self.refusal(self.project(), "SELECT * FROM ch.t", PASSWORD="wrong-" + PASSWORD)

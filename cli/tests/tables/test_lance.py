@@ -49,13 +49,33 @@ class Function(Case):
         expected = {"at": "2026-01-02T00:00:00Z", "cost": "0.25", "a b": {"c": [1]}, "v": ["1.0", "2.0"]}
         self.assertEqual(self.project.objects(f"SELECT * FROM lance('{self.name}')"), [expected])
 
+    def test_json_stays_text_and_filters_keep_their_meaning(self):
+        columns = {
+            "Id": [1, 2],
+            "doc": pa.array(['{"a":1}', '{"a":2}'], pa.json_()),
+            "tags": pa.array([[("k", "v")], []], pa.map_(pa.string(), pa.string())),
+            "x": [-0.0, float("nan")],
+        }
+        lance.write_dataset(pa.table(columns), self.path)
+        filters = ["json_get_int(doc, 'a') = 2", "tags['k'] = 'v'", "x < 0", "x > 1", '"Id" > 1.5']
+        parts = (f"SELECT {n}, \"Id\" FROM lance('{self.name}') WHERE {f}" for n, f in enumerate(filters))
+        kept = self.project.sql(" UNION ALL ".join(part.replace(",", " AS f,", 1) for part in parts))
+        self.assertEqual(sorted(kept), ["0,2", "1,1", "2,1", "3,2", "4,2"])
+
+        lance.write_dataset(pa.table(columns).slice(0, 0), self.project.path / "copy")
+        source = {"type": "lance", "path": self.name, "where": "tags['k'] = 'v'"}
+        self.project.pipeline(
+            {"rows": source}, {"out": {"type": "lance", "input": "rows", "path": "copy"}}
+        ).run()
+        self.assertEqual(lance.dataset(self.project.path / "copy").to_table()["doc"].to_pylist(), ['{"a":1}'])
+
     def test_versions_and_pushdown(self):
         self.add(1, 2)
         self.add(4, 8).tags.create("release", 2)
         self.dataset().delete("n = 1")
         sums = (f"(SELECT sum(n) FROM lance('{self.name}'{rest}))" for rest in ("", ", 1", ", 'release'"))
         self.assertEqual(self.project.sql("SELECT {} a, {} b, {} c".format(*sums)), ["14,3,15"])
-        query = f"SELECT k FROM lance('{self.name}') WHERE n > 2 AND upper(k) LIKE 'K%' LIMIT 1"
+        query = f"SELECT k FROM lance('{self.name}') WHERE n > 2 AND k LIKE 'k%' LIMIT 1"
         self.assertEqual(self.project.sql(query), ["k4"])
         self.assertRegex(
             " ".join(self.project.sql(f"EXPLAIN {query}")), r"projection=\[k\], full_filters=.*fetch=1"

@@ -32,6 +32,10 @@ impl Translator<'_> {
                 Some(_) => self.comparison(right, op.swap()?, left)?,
                 None => self.comparison(left, *op, right)?,
             },
+            // A filter that was accepted may since have been simplified to this.
+            Expr::Literal(ScalarValue::Boolean(truth), _) => {
+                truth.map_or_else(|| "NULL".to_owned(), |is| is.to_string())
+            }
             Expr::Not(filter) => format!("not({})", inner(filter)?),
             Expr::IsNull(value) => format!("isNull({})", self.column(value)?.selected()),
             Expr::IsNotNull(value) => format!("isNotNull({})", self.column(value)?.selected()),

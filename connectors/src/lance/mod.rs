@@ -4,17 +4,18 @@ mod history;
 mod place;
 mod sink;
 mod source;
+mod table;
 mod upsert;
 
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
 use futures::FutureExt;
-use lance::datafusion::LanceTableProvider;
 use weir_engine::config::ConfigPath;
 use weir_engine::{Call, ConnectionFunction, Registry, Result};
 
 use self::place::{Place, Version};
+use self::table::Table;
 
 pub fn register(registry: &mut Registry) {
     registry.source::<source::LanceSource>();
@@ -32,5 +33,5 @@ async fn table(call: Call) -> Result<Arc<dyn TableProvider>> {
     let (path, connection) = (call.required(call.text(0)?, 0)?, call.text("connection")?);
     let version = call.texts(1)?.map(|texts| Version(texts.join(",")));
     let place = Place::for_reading(&call.engine, connection.as_deref(), &ConfigPath::new(path))?;
-    Ok(Arc::new(LanceTableProvider::new(place.open(version.as_ref()).await?, false, false)))
+    Ok(Arc::new(Table::of(&place, place.open(version.as_ref()).await?).await?))
 }

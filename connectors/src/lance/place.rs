@@ -46,15 +46,20 @@ pub struct Place {
 }
 
 impl Place {
-    pub fn for_reading(engine: &Engine, connection: Option<&str>, path: &ConfigPath) -> Result<Self> {
+    pub fn for_reading(engine: &Engine, connection: Option<&str>, path: &ConfigPath) -> Result<Arc<Self>> {
         Self::new(engine, connection, path, "file")
     }
 
-    pub fn for_writing(engine: &Engine, connection: Option<&str>, path: &ConfigPath) -> Result<Self> {
+    pub fn for_writing(engine: &Engine, connection: Option<&str>, path: &ConfigPath) -> Result<Arc<Self>> {
         Self::new(engine, connection, path, SYNCED_FILES)
     }
 
-    fn new(engine: &Engine, connection: Option<&str>, path: &ConfigPath, local_scheme: &str) -> Result<Self> {
+    fn new(
+        engine: &Engine,
+        connection: Option<&str>,
+        path: &ConfigPath,
+        local_scheme: &str,
+    ) -> Result<Arc<Self>> {
         let stores = ObjectStoreRegistry::default();
         let uri = if path.text.starts_with("s3://") {
             let _ = engine;
@@ -71,7 +76,7 @@ impl Place {
             format!("{local_scheme}://{}", url.path())
         };
         let session = Arc::new(Session::new(CACHE_BYTES, CACHE_BYTES, Arc::new(stores)));
-        Ok(Self { name: path.text.clone(), uri, session })
+        Ok(Arc::new(Self { name: path.text.clone(), uri, session }))
     }
 
     fn builder(&self) -> DatasetBuilder {

@@ -20,6 +20,7 @@ use weir_engine::config::{ConfigPath, OneOrMany};
 use weir_engine::{Delivery, Edge, Error, Outflow, Problem, Result, Sink, SinkConfig, Takes};
 
 use super::place::Place;
+use super::table::Table;
 use super::{history, upsert};
 use crate::lossless::lossless_cast;
 use crate::repeats::{WhenUnsure, input_mark, read_notes, write_notes};
@@ -99,7 +100,7 @@ impl SinkConfig for LanceSink {
 
 struct Committer {
     config: LanceSink,
-    place: Place,
+    place: Arc<Place>,
     takes: Takes,
 }
 
@@ -154,11 +155,11 @@ impl Committer {
     }
 
     /// The columns to write: the dataset's own, if rows are added to it.
-    fn schema(&self, given: &Schema, kept: Option<&Arc<Dataset>>) -> Result<SchemaRef> {
+    async fn schema(&self, given: &Schema, kept: Option<&Arc<Dataset>>) -> Result<SchemaRef> {
         let Some(dataset) = kept else {
             return Ok(Arc::new(Schema::new(given.fields().iter().map(without_views).collect::<Fields>())));
         };
-        let stored = Schema::from(dataset.schema());
+        let stored = Table::of(&self.place, Arc::clone(dataset)).await?.schema;
         let field = |given: &FieldRef| {
             let name = given.name();
             stored.field_with_name(name).cloned().map_err(|_| {
@@ -237,7 +238,7 @@ impl Sink for Committer {
             rows = upsert::last_of_each(rows, &key)?;
         }
         let kept = latest.as_ref().filter(|_| mode != Mode::Replace);
-        let schema = self.schema(rows.schema().as_arrow(), kept)?;
+        let schema = self.schema(rows.schema().as_arrow(), kept).await?;
         let destination = latest.clone().map_or(WriteDestination::Uri(&place.uri), WriteDestination::Dataset);
         let parameters = WriteParams {
             mode: match (&latest, kept) {

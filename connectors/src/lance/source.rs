@@ -4,11 +4,10 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::common::DFSchema;
-use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::{Expr, ident};
 use datafusion::prelude::SessionContext;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
@@ -21,13 +20,12 @@ use weir_engine::{Engine, Error, Problem, Result, Source, SourceConfig, sql};
 
 use super::history::{self, Mark, Unread};
 use super::place::{Place, Version};
+use super::table::Table;
 use crate::polled::{self, Feed, Piece};
 
 /// Fragments are read together up to so many rows, and an epoch can end after each such run.
 const RUN_ROWS: usize = 1 << 20;
 const SECOND: Duration = Duration(std::time::Duration::from_secs(1));
-/// Lance reads 2GiB ahead by default.
-const READ_AHEAD: u64 = 64 << 20;
 
 /// Reads a Lance dataset. A later run takes what was appended, or starts again if rows were changed.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -42,7 +40,7 @@ pub struct LanceSource {
     /// The columns to read. The default is all.
     #[serde(default)]
     columns: OneOrMany<String>,
-    /// An SQL condition, which Lance applies as it reads.
+    /// An SQL condition that rows must meet.
     #[serde(rename = "where")]
     condition: Option<String>,
     /// How often to look for a new version while followed. The default is 1s, or 10s on S3.
@@ -60,7 +58,8 @@ impl SourceConfig for LanceSource {
             return polled::records(name, session, records, None).await;
         }
         let place = Place::for_reading(&*Engine::of(session)?, self.connection.as_deref(), &self.path)?;
-        let all = Schema::from(place.open(self.version.as_ref()).await?.schema());
+        let table = Table::of(&place, place.open(self.version.as_ref()).await?).await?;
+        let all = Schema::clone(&table.schema);
         let index = |name: &String| {
             let known = all.fields().iter().map(|field| field.name());
             let unknown = |_| Problem::new(format!("there is no column `{name}`")).suggest(name, known);
@@ -68,12 +67,14 @@ impl SourceConfig for LanceSource {
         };
         let chosen: Vec<usize> = self.columns.0.iter().map(index).collect::<Result<_, _>>()?;
         let schema = Arc::new(if chosen.is_empty() { all.clone() } else { all.project(&chosen)? });
-        let (state, all) = (session.state(), DFSchema::try_from(all)?);
+        let (mut state, all) = (session.state(), DFSchema::try_from(all)?);
         let condition = self.condition.as_deref().map(|text| sql::expression(&state, text, &all, &["where"]));
         let fingerprint = fingerprint(self.columns.0.iter().chain(&self.condition).map(String::as_str));
         let every = self.every.or(place.uri.starts_with("file").then_some(SECOND));
-        let versions =
-            Versions { place, pinned: self.version, schema, condition: condition.transpose()?, fingerprint };
+        // One partition keeps the rows in their order.
+        state.config_mut().options_mut().execution.target_partitions = 1;
+        let (session, condition) = (SessionContext::new_with_state(state), condition.transpose()?);
+        let versions = Versions { table, session, pinned: self.version, schema, condition, fingerprint };
         Ok(polled::source(name, versions, every))
     }
 
@@ -83,7 +84,8 @@ impl SourceConfig for LanceSource {
 }
 
 struct Versions {
-    place: Place,
+    table: Table,
+    session: SessionContext,
     pinned: Option<Version>,
     schema: SchemaRef,
     condition: Option<Expr>,
@@ -94,10 +96,10 @@ type Pieces = BoxStream<'static, Result<Piece<Mark>>>;
 
 impl Versions {
     async fn pieces(self: Arc<Self>, mark: Option<Mark>) -> Result<Pieces> {
-        let gone = || Error::Unavailable(format!("{} is gone", self.place));
-        let latest = self.place.find(self.pinned.as_ref()).await?.ok_or_else(gone)?;
+        let gone = || Error::Unavailable(format!("{} is gone", self.table.place));
+        let latest = self.table.place.find(self.pinned.as_ref()).await?.ok_or_else(gone)?;
         let unread = match &mark {
-            Some(mark) => history::since(&self.place, mark, &latest).await?,
+            Some(mark) => history::since(&self.table.place, mark, &latest).await?,
             None => None,
         };
         let restart = (mark.is_some() && unread.is_none()).then_some(Ok(Piece::Restart));
@@ -112,21 +114,16 @@ impl Versions {
         if run.is_empty() {
             return Ok(cursor.boxed());
         }
-        let mut scanner = dataset.scan();
-        scanner.with_fragments(dataset.fragments()[run].to_vec()).io_buffer_size(READ_AHEAD);
+        let table = Table { dataset, fragments: Some(run), ..self.table.clone() };
+        let mut rows = self.session.read_table(Arc::new(table))?;
         if let Some(condition) = &self.condition {
-            scanner.filter_expr(condition.clone());
+            rows = rows.filter(condition.clone())?;
         }
-        let names = Vec::from_iter(self.schema.fields().iter().map(|field| field.name()));
-        scanner.project(&names).map_err(|error| self.place.failure(error))?;
-        let batches = scanner.try_into_stream().await.map_err(|error| self.place.failure(error))?;
-        let rows = batches.map(move |batch| {
-            let columns = batch.map_err(|error| self.place.failure(error))?.columns().to_vec();
-            let changed =
-                |_| Error::Refused(format!("the columns of {} have changed their types", self.place));
-            RecordBatch::try_new(Arc::clone(&self.schema), columns).map_err(changed)
-        });
-        Ok(rows.map_ok(Piece::Rows).chain(cursor).boxed())
+        let batches = rows
+            .select(self.schema.fields().iter().map(|field| ident(field.name())))?
+            .execute_stream()
+            .await?;
+        Ok(batches.map_ok(Piece::Rows).err_into().chain(cursor).boxed())
     }
 }
 

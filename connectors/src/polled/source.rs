@@ -22,6 +22,7 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 const BRIEF_WAIT: Duration = Duration::from_millis(50);
 /// How often a cursor that moves without rows is worth a commit.
 const IDLE_COMMIT: Duration = Duration::from_mins(10);
+const MOST_REPEATS: u32 = 2;
 /// Messages are held in memory.
 const MOST_MESSAGE_BYTES: u64 = 64 << 20;
 
@@ -71,6 +72,7 @@ fn cursor<F: Feed>(name: &str, position: &Position) -> Result<F::Cursor> {
     })
 }
 
+/// A feed cannot retry a reply that broke off after it gave rows, so the whole look is repeated.
 async fn haul<F: Feed>(
     name: String,
     feed: Arc<F>,
@@ -78,10 +80,30 @@ async fn haul<F: Feed>(
     most: u64,
     scratch: PathBuf,
 ) -> Result<Haul> {
+    let mut repeats = 0;
+    loop {
+        let mut is_open = false;
+        match haul_once(name.clone(), Arc::clone(&feed), from.clone(), most, scratch.clone(), &mut is_open)
+            .await
+        {
+            Err(Error::Unavailable(_)) if is_open && repeats < MOST_REPEATS => repeats += 1,
+            outcome => return outcome,
+        }
+    }
+}
+
+/// `is_open` while there are rows that no cursor has followed.
+async fn haul_once<F: Feed>(
+    name: String,
+    feed: Arc<F>,
+    from: Option<Position>,
+    most: u64,
+    scratch: PathBuf,
+    is_open: &mut bool,
+) -> Result<Haul> {
     let mut pieces = Arc::clone(&feed).after(from.map(|from| cursor::<F>(&name, &from)).transpose()?);
     let (mut spool, mut chunks, mut message_bytes) = (Spool::new(feed.schema(), scratch), Vec::new(), 0);
-    let (mut reached, mut restarted, mut is_empty, mut is_open, mut is_caught_up) =
-        (None, false, true, false, true);
+    let (mut reached, mut restarted, mut is_empty, mut is_caught_up) = (None, false, true, true);
     while let Some(piece) = pieces.try_next().await? {
         match piece {
             Piece::Rows(batch) if batch.num_rows() == 0 => continue,
@@ -95,15 +117,15 @@ async fn haul<F: Feed>(
             Piece::Cursor(cursor) => {
                 reached =
                     Some(serde_json::to_value(cursor).map_err(|error| Error::Internal(error.to_string()))?);
-                is_open = false;
+                *is_open = false;
                 is_caught_up =
                     feed.is_snapshot() || spool.bytes < most && message_bytes < most.min(MOST_MESSAGE_BYTES);
                 if is_caught_up { continue } else { break }
             }
         }
-        (is_empty, is_open) = (false, true);
+        (is_empty, *is_open) = (false, true);
     }
-    if is_open {
+    if *is_open {
         return Err(Error::Internal(format!("the source `{name}` gave rows without a cursor")));
     }
     let bytes = spool.bytes + message_bytes;

@@ -1,7 +1,9 @@
 //! Outside systems, each against a real server where one can be installed.
 
 mod api;
+mod clickhouse;
 mod drill;
+mod lance;
 mod loki;
 mod panda;
 mod prometheus;

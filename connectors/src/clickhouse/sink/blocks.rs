@@ -1,11 +1,14 @@
 //! Cuts a delivery into inserts. The cuts depend on the rows alone, and not on their batches.
 
+use std::sync::Arc;
+
 use arrow::array::{Array, AsArray, OffsetSizeTrait, RecordBatch};
 use arrow::compute::concat_batches;
 use arrow::datatypes::DataType;
+use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
-use weir_engine::Result;
+use weir_engine::{Error, Result};
 
 use super::table::Table;
 
@@ -14,19 +17,33 @@ const BLOCK_WEIGHT: usize = 16 << 20;
 /// A block ends only at a multiple of this.
 const STEP_ROWS: usize = 256;
 
-pub struct Blocks<'a> {
+struct Cutter {
     /// `None` once it has ended.
     batches: Option<SendableRecordBatchStream>,
-    table: &'a Table,
+    table: Arc<Table>,
     rest: Option<RecordBatch>,
 }
 
-impl<'a> Blocks<'a> {
-    pub fn new(batches: SendableRecordBatchStream, table: &'a Table) -> Self {
-        Self { batches: Some(batches), table, rest: None }
+/// The next block is made in a task of its own, while this one is inserted.
+pub struct Blocks(SpawnedTask<(Result<Option<RecordBatch>>, Cutter)>);
+
+impl Blocks {
+    pub fn new(batches: SendableRecordBatchStream, table: Arc<Table>) -> Self {
+        Self::after(Cutter { batches: Some(batches), table, rest: None })
     }
 
-    pub async fn next(&mut self) -> Result<Option<RecordBatch>> {
+    fn after(mut cutter: Cutter) -> Self {
+        Self(SpawnedTask::spawn(async move { (cutter.next().await, cutter) }))
+    }
+
+    pub async fn next(self) -> Result<Option<(RecordBatch, Self)>> {
+        let (block, cutter) = self.0.await.map_err(|error| Error::Internal(error.to_string()))?;
+        Ok(block?.map(|block| (block, Self::after(cutter))))
+    }
+}
+
+impl Cutter {
+    async fn next(&mut self) -> Result<Option<RecordBatch>> {
         let (mut parts, mut rows, mut total) = (Vec::new(), 0, 0);
         let is_full = |rows: usize, total: usize| total >= BLOCK_WEIGHT && rows.is_multiple_of(STEP_ROWS);
         while !is_full(rows, total)

@@ -183,7 +183,8 @@ impl Sink for Inserter {
             order_by: updates.as_ref().map_or(&self.order_by, |updates| &updates.key),
             edge: self.edge,
         };
-        let table = Table::prepare(&self.server, &self.name, &design, replaces && notes.done == 0).await?;
+        let table =
+            Arc::new(Table::prepare(&self.server, &self.name, &design, replaces && notes.done == 0).await?);
         let parts = match updates {
             None => vec![rows],
             Some(updates) => {
@@ -195,12 +196,10 @@ impl Sink for Inserter {
         };
         let (mut attempt, mut number) = (Attempt { sink: self, table: &table, notes, path }, 0);
         for rows in parts {
-            let mut blocks = Blocks::new(rows.execute_stream().await?, &table);
-            let mut next = blocks.next().await?;
-            while let Some(block) = next {
-                let (inserted, read) = futures::join!(attempt.insert(number, &block), blocks.next());
-                inserted?;
-                (next, number) = (read?, number + 1);
+            let mut blocks = Blocks::new(rows.execute_stream().await?, Arc::clone(&table));
+            while let Some((block, rest)) = blocks.next().await? {
+                attempt.insert(number, &block).await?;
+                (blocks, number) = (rest, number + 1);
             }
         }
         Ok(())
