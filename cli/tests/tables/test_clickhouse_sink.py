@@ -1,7 +1,5 @@
 """The `clickhouse` sink."""
 
-import json
-
 from serve.support import call
 from tables.support import ClickHouseCase, cases
 
@@ -117,24 +115,11 @@ class Sink(ClickHouseCase):
         self.assertEqual(self.ask(f"SELECT * FROM {self.table}"), ["7\tacme\t0"])
 
     def test_values_that_a_column_would_not_keep(self):
-        misfits, project = cases("clickhouse_misfits.txt"), self.selecting("n")
-        pipeline = json.loads((project.path / "p.yaml").read_text())
-        steps, sinks = {}, {}
-        for number, (kind, value, _) in enumerate(misfits):
-            name = self.table = f"misfit{number}"
-            self.create(f"v {kind}")
-            steps[name] = {"type": "sql", "query": f"SELECT {value} AS v FROM rows"}
-            sinks[name] = self.sink(name)["out"]
-        project.pipeline(pipeline["sources"], sinks, steps).run(code=1)
-        self.assertEqual(
-            self.ask("SELECT sum(total_rows) FROM system.tables WHERE name LIKE 'misfit%'"), ["0"]
-        )
-        for number, (kind, _, reason) in enumerate(misfits):
-            name = f"misfit{number}"
-            with self.subTest(kind):
-                self.assertIn(
-                    reason, project.pipeline(pipeline["sources"], {name: sinks[name]}, steps).run(code=1)
-                )
+        for kind, value, reason in cases("clickhouse_misfits.txt"):
+            with self.subTest(kind=kind, value=value):
+                self.create(f"v {kind}")
+                self.assertIn(reason, self.selecting(f"{value} AS v").run(code=1))
+                self.assertEqual(self.ask(f"SELECT count() FROM {self.table}"), ["0"])
 
     def test_a_narrower_column_takes_values_that_fit(self):
         self.create("at DateTime('UTC'), cost Decimal(9, 2), n Float32, day Date")

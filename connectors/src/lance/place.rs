@@ -6,6 +6,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use form_urlencoded::byte_serialize;
 use futures::FutureExt;
 use lance::Dataset;
 use lance::dataset::builder::DatasetBuilder;
@@ -18,6 +19,8 @@ use object_store_s3::local::LocalFileSystem;
 use url::Url;
 use weir_engine::config::ConfigPath;
 use weir_engine::{Engine, Error, Problem, Result};
+
+use crate::s3;
 
 /// For each of Lance's two caches, whose defaults are gigabytes.
 const CACHE_BYTES: usize = 64 << 20;
@@ -61,9 +64,14 @@ impl Place {
         local_scheme: &str,
     ) -> Result<Arc<Self>> {
         let stores = ObjectStoreRegistry::default();
-        let uri = if path.text.starts_with("s3://") {
-            let _ = engine;
-            return Err(Problem::new("this build cannot reach a dataset on S3").under("path").into());
+        let uri = if path.text.starts_with(s3::SCHEME) {
+            let (store, key) = s3::open(engine, connection, &path.text)?;
+            stores.insert("s3", Arc::new(Given(store)));
+            let bucket = path.text[s3::SCHEME.len()..].split('/').next().unwrap_or_default();
+            // Lance takes an address, in which a key's `%`, `#` and `?` must be escaped.
+            let parts =
+                key.as_ref().split('/').map(|part| String::from_iter(byte_serialize(part.as_bytes())));
+            format!("{}{bucket}/{}", s3::SCHEME, Vec::from_iter(parts).join("/").replace('+', "%20"))
         } else if path.text.contains("://") {
             return Err(Problem::new("a dataset is a folder, or an s3:// address").under("path").into());
         } else if connection.is_some() {
@@ -122,6 +130,14 @@ impl Place {
 
     pub fn failure(&self, error: lance::Error) -> Error {
         use lance::Error::{CommitConflict, IO, RetryableCommitConflict, Timeout, TooMuchWriteContention};
+        let mut causes =
+            std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
+        let of_store = causes.find_map(|cause| cause.downcast_ref::<object_store_s3::Error>());
+        match of_store.filter(|_| self.uri.starts_with(s3::SCHEME)).map(s3::explain) {
+            Some(Error::Unavailable(cause)) => return Error::Unavailable(format!("{self}: {cause}")),
+            Some(other) => return Error::Refused(format!("{self}: {other}")),
+            None => {}
+        }
         let message = format!("{self}: {}", without_source_lines(&error.to_string()));
         match error {
             IO { .. } | Timeout { .. } => Error::Unavailable(message),

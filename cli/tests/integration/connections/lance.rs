@@ -1,7 +1,7 @@
 //! Most cases are Python, in `cli/tests/tables`, where `pylance` is the other party.
 
-use super::drill;
-use crate::support::{Sandbox, python_cases};
+use super::{Relay, S3Server, drill};
+use crate::support::{Sandbox, finish, python, python_cases};
 
 #[test]
 fn weir_and_pylance_read_each_other() {
@@ -9,9 +9,11 @@ fn weir_and_pylance_read_each_other() {
 }
 
 /// Makes a dataset, and a pipeline that copies it in each mode. `root` ends with `/`.
-fn prepare(root: &str, settings: &str) -> Sandbox {
-    let sandbox = Sandbox::with(&format!(
-        "name: p
+fn prepare(sandbox: Sandbox, root: &str) -> Sandbox {
+    sandbox.write(
+        "p.yaml",
+        format!(
+            "name: p
 sources:
   rows: {{type: lance, path: \"{root}in\"}}
 sinks:
@@ -19,8 +21,8 @@ sinks:
   upserted: {{type: lance, input: rows, path: \"{root}upserted\", mode: upsert, key: k}}
   replaced: {{type: lance, input: rows, path: \"{root}replaced\", mode: replace}}
 "
-    ));
-    sandbox.write("weir.yaml", settings);
+        ),
+    );
     sandbox.write(
         "fill.yaml",
         format!(
@@ -52,5 +54,34 @@ fn verify(sandbox: &Sandbox, root: &str) {
 
 #[test]
 fn the_source_and_sink_survive_crashes() {
-    drill::crashes(|_| prepare("./", ""), |sandbox, _| verify(sandbox, "./"));
+    drill::crashes(|_| prepare(Sandbox::new(), "./"), |sandbox, _| verify(sandbox, "./"));
+}
+
+#[test]
+fn on_s3_they_survive_outages_limits_and_cut_replies() {
+    let server = S3Server::start();
+    let relay = Relay::to(&server.url());
+    let root = |word: &str| format!("s3://weir/{word}/");
+    let prepare = |word: &str| prepare(S3Server::sandbox_at(&relay.url(), ""), &root(word));
+    drill::troubles(&relay, prepare, |sandbox, word| verify(sandbox, &root(word)));
+}
+
+#[test]
+fn on_s3_weir_and_pylance_read_each_other() {
+    const DOUBLE: &str = "
+import lance, sys
+url, key_id, secret = sys.argv[1:]
+options = dict(endpoint=url, access_key_id=key_id, secret_access_key=secret, region='us-east-1', allow_http='true')
+path = 's3://weir/a%20b%25%23+/in'
+lance.write_dataset(lance.dataset(path, storage_options=options).to_table(), path, mode='append', storage_options=options)
+";
+    let server = S3Server::start();
+    let sandbox = prepare(server.sandbox(""), "s3://weir/a b%#+/");
+    finish(python().args(["-c", DOUBLE, &server.url(), S3Server::KEY_ID, S3Server::SECRET]), "").exits(0);
+    let query = "SELECT sum(n) FROM lance('s3://weir/a b%#+/in', connection => 'lake')";
+    assert_eq!(sandbox.sql(query), ["14"]);
+
+    sandbox.write("secret", "wrong-horse");
+    let refused = sandbox.weir(&["sql", query]).exits(1).says("`secret`");
+    assert!(refused.err.lines().count() == 1 && !refused.err.contains("horse"), "{refused:?}");
 }

@@ -32,6 +32,8 @@ struct Builder<'a> {
     /// Components with mistakes. What reads them is left unplanned, to spare follow-on errors.
     broken: HashSet<String>,
     found: Vec<Diagnostic>,
+    /// An outside system could not be asked for its columns, which is no mistake in the file.
+    outage: Option<Error>,
 }
 
 struct PendingStep<'a> {
@@ -81,6 +83,7 @@ impl Pipeline {
             declared: Vec::new(),
             broken: HashSet::new(),
             found: self.mistakes.clone(),
+            outage: None,
         };
         builder.declare(self);
         for (key, node) in self.section("sources") {
@@ -90,10 +93,10 @@ impl Pipeline {
         for (key, node) in self.section("sinks") {
             builder.add_sink(key, node);
         }
-        let Builder { graph, mut found, .. } = builder;
+        let Builder { graph, mut found, outage, .. } = builder;
         found.sort_by(|a, b| (&a.file, a.line, a.column).cmp(&(&b.file, b.line, b.column)));
         found.dedup_by(|a, b| (&a.file, a.line, a.column) == (&b.file, b.line, b.column));
-        if found.is_empty() { Ok(graph) } else { Err(Error::Located(found)) }
+        if found.is_empty() { outage.map_or(Ok(graph), Err) } else { Err(Error::Located(found)) }
     }
 }
 
@@ -105,6 +108,7 @@ impl<'a> Builder<'a> {
     fn report(&mut self, node: &Node, error: impl Into<Error>) {
         match self.document.locate(node, error.into()) {
             Error::Located(found) => self.found.extend(found),
+            outage @ Error::Unavailable(_) => self.outage = Some(outage),
             other => self.found.push(self.document.place(node, Problem::new(other.to_string()))),
         }
     }
