@@ -218,6 +218,9 @@ impl PipelineFile {
 
 impl Rows {
     pub fn format(&self) -> Result<Format> {
+        if self.output.as_ref().is_some_and(|path| path.to_string_lossy().starts_with("s3://")) {
+            return Err(Problem::new("--output cannot write to a bucket").help("a `file` sink can").into());
+        }
         let extension = self
             .output
             .as_ref()

@@ -16,10 +16,10 @@ fn engine() -> Engine {
 }
 
 /// Returns the plan as text, having shown that another session runs its bytes to the same rows.
-async fn round_trip(session: &SessionContext, query: &str) -> String {
+pub async fn round_trip(session: &SessionContext, settings: Option<&std::path::Path>, query: &str) -> String {
     let plan = session.sql(query).await.unwrap().create_physical_plan().await.unwrap();
     let shown = displayable(plan.as_ref()).indent(false).to_string();
-    let elsewhere = engine();
+    let elsewhere = Engine::new(weir_server::registry(), settings, None).unwrap();
     let codec = &elsewhere.registry().codec;
     let bytes = physical_plan_to_bytes_with_extension_codec(std::sync::Arc::clone(&plan), codec).unwrap();
     let context = elsewhere.session(&Principal::local(), Snapshot::default()).unwrap().task_ctx();
@@ -43,7 +43,7 @@ async fn the_metering_plan_survives_datafusion_proto() {
          FROM usage('{}') GROUP BY 1, 2, 3 ORDER BY 1, 2, 3",
         samples.display()
     );
-    let plan = round_trip(&session, &query).await;
+    let plan = round_trip(&session, None, &query).await;
     assert!(["SupersedeExec", "MergeExec", "PriceExec"].iter().all(|node| plan.contains(node)), "{plan}");
     for unread in ["messages", "response", "session_id"] {
         assert!(!plan.contains(unread), "{unread} is decoded in\n{plan}");
@@ -60,7 +60,7 @@ async fn a_session_holds_only_what_its_principal_is_granted() {
     let principal = Principal { tables: Some(["usage".to_owned()].into()), ..Principal::default() };
     let session =
         engine().session(&principal, Store::new(sandbox.path(".weir")).snapshot().unwrap()).unwrap();
-    assert!(round_trip(&session, "SELECT output_tokens FROM usage").await.contains("StandingExec"));
+    assert!(round_trip(&session, None, "SELECT output_tokens FROM usage").await.contains("StandingExec"));
     for refused in ["usage_ledger", "rejects", "file('p.yaml')", "usage('logs')"] {
         let error = session.sql(&format!("SELECT * FROM {refused}")).await.unwrap_err();
         assert!(error.to_string().contains("not found"), "{refused}: {error}");

@@ -86,7 +86,6 @@ pub struct Input {
     /// Is read instead of whatever now has the path.
     #[serde(skip)]
     pub held: Option<Arc<File>>,
-    #[serde(skip)]
     pub(super) object: Option<Arc<Object>>,
     #[serde(skip)]
     pub(super) outage: Outage,

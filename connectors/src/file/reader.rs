@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use weir_engine::operator::Task;
-use weir_engine::{Error, Problem, Result};
+use weir_engine::{Engine, Error, Problem, Result};
 
 use super::Format;
 use super::flat::parquet::{self, ParquetRows};
@@ -62,6 +62,11 @@ struct Text {
 impl Reader {
     pub fn new(scan: Arc<Scan>, task: &Task<'_>) -> Result<Self> {
         let pieces = scan.partitions.get(task.partition).cloned().unwrap_or_default().into_iter();
+        if let Some(engine) = task.context.session_config().get_extension::<Engine>() {
+            let mut objects =
+                pieces.as_slice().iter().filter_map(|piece| scan.wanted(piece).0.object.as_ref());
+            objects.try_for_each(|object| object.connect(&engine))?;
+        }
         let mut rows = Rows::new(Arc::clone(&scan.shape), &scan.columns, Arc::clone(&scan) as _, task)?;
         if task.partition == 0 {
             rows.tally.expect(scan.work.bytes());

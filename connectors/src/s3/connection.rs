@@ -14,7 +14,7 @@ use weir_engine::config::{ConfigPath, Duration, OneOrMany};
 use weir_engine::{Connection, Content, Engine, Error, Problem, Result, Secret};
 
 use super::transport::{Transport, explain};
-use super::{Client, SCHEME, split};
+use super::{Address, Client, SCHEME, split};
 use crate::net::{Access, Endpoint};
 
 /// What messages call the connection that the variables make.
@@ -128,10 +128,12 @@ impl S3Connection {
             }
         };
         let fingerprint = weir_engine::store::fingerprint([endpoint.fingerprint().as_str(), bucket]);
-        let advice = match name {
-            FROM_VARIABLES => "check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and what they are allowed",
-            _ if self.key_id.is_some() => "check its `key_id` and `secret`, and what they are allowed",
-            _ => "check what it is allowed",
+        let advice = match self.key_id {
+            _ if self.bucket.0.is_empty() => {
+                "check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and what they are allowed"
+            }
+            Some(_) => "check its `key_id` and `secret`, and what they are allowed",
+            None => "check what it is allowed",
         };
         let store = AmazonS3Builder::new()
             .with_bucket_name(bucket)
@@ -144,7 +146,9 @@ impl S3Connection {
             .with_http_connector(Transport::new(endpoint, advice))
             .build()
             .map_err(|error| explain(&error))?;
-        Ok(Client { store: Arc::new(store), bucket: bucket.to_owned(), fingerprint, surprises: 0.into() })
+        let connection = (!self.bucket.0.is_empty()).then(|| name.to_owned());
+        let address = Arc::new(Address { connection, bucket: bucket.to_owned() });
+        Ok(Client { store: Arc::new(store), address, fingerprint, surprises: 0.into() })
     }
 
     /// The top level of each bucket, up to `most` entries.

@@ -18,6 +18,7 @@ use object_store_s3::aws::AmazonS3;
 use object_store_s3::list::{PaginatedListOptions, PaginatedListStore};
 use object_store_s3::path::Path;
 use object_store_s3::{ObjectMeta, ObjectStore, ObjectStoreExt};
+use serde::{Deserialize, Serialize};
 use weir_engine::{Engine, Error, Problem, Result};
 
 pub(crate) use self::connection::S3Connection;
@@ -38,10 +39,17 @@ pub fn open(engine: &Engine, connection: Option<&str>, url: &str) -> Result<(Arc
     Ok((connection::client(engine, connection, bucket)?.store, path(key)?))
 }
 
+/// All that another process needs to make the same client.
+#[derive(Debug, Serialize, Deserialize)]
+struct Address {
+    connection: Option<String>,
+    bucket: String,
+}
+
 #[derive(Debug)]
 pub(crate) struct Client {
     store: Arc<AmazonS3>,
-    bucket: String,
+    address: Arc<Address>,
     /// Names the server and the bucket.
     fingerprint: String,
     /// How often an object was found to be other than it was listed.
@@ -85,9 +93,7 @@ impl Place {
     pub fn new(engine: &Engine, connection: Option<&str>, url: &str) -> Result<Self> {
         let (bucket, key) = split(url)?;
         path(key)?;
-        let name = format!("{bucket} {connection:?}");
-        let client = engine.client(&name, || connection::client(engine, connection, bucket))?;
-        Ok(Self { client, key: key.to_owned() })
+        Ok(Self { client: Client::shared(engine, connection, bucket)?, key: key.to_owned() })
     }
 
     pub fn url(&self) -> String {
@@ -108,9 +114,19 @@ impl Place {
     }
 }
 
-impl Client {
-    pub fn url(&self, key: &str) -> String {
+impl Address {
+    fn url(&self, key: &str) -> String {
         format!("{SCHEME}{}/{key}", self.bucket)
+    }
+}
+
+impl Client {
+    fn shared(engine: &Engine, connection: Option<&str>, bucket: &str) -> Result<Arc<Self>> {
+        engine.client(&format!("{bucket} {connection:?}"), || connection::client(engine, connection, bucket))
+    }
+
+    pub fn url(&self, key: &str) -> String {
+        self.address.url(key)
     }
 
     /// For `map_err`: names the object that an error is about.

@@ -1,17 +1,17 @@
 //! One version of an object, read at any offset like a file.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
-use object_store_s3::path::Path;
 use object_store_s3::{GetOptions, ObjectMeta, ObjectStore};
-use weir_engine::{Error, Result};
+use serde::{Deserialize, Serialize};
+use weir_engine::{Engine, Error, Result};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::spool::{self, Block};
-use super::{Client, wait};
+use super::{Address, Client, path, wait};
 
 const BLOCK: u64 = 4 << 20;
 /// Enough to decompress the start of any zstd file.
@@ -19,10 +19,13 @@ const SMALL_FIRST_BLOCK: u64 = 256 << 10;
 const AHEAD_BYTES: u64 = 32 << 20;
 const AHEAD_OBJECTS: usize = 96;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Object {
-    client: Arc<Client>,
-    key: Path,
+    address: Arc<Address>,
+    /// Unset in a plan from another process, until [`Self::connect`].
+    #[serde(skip)]
+    client: OnceLock<Arc<Client>>,
+    key: String,
     tag: Option<String>,
     pub size: u64,
     pub modified: SystemTime,
@@ -62,17 +65,26 @@ impl Object {
         let tag = tag.filter(|tag| !tag.is_empty()).map(|tag| format!("\"{}\"", tag.trim_matches('"')));
         let version = tag.clone().unwrap_or_else(|| last_modified.timestamp().to_string());
         // 0 is the stamp of a file that has gone.
-        let stamp = xxh3_64(format!("{}/{key}\0{version}\0{size}", client.bucket).as_bytes()).max(1);
+        let stamp = xxh3_64(format!("{}/{key}\0{version}\0{size}", client.address.bucket).as_bytes()).max(1);
         let modified = SystemTime::from(last_modified).max(SystemTime::UNIX_EPOCH);
-        Self { client: Arc::clone(client), key, tag, size, modified, stamp, first_block: BLOCK }
+        let (address, client) = (Arc::clone(&client.address), Arc::clone(client).into());
+        Self { address, client, key: key.into(), tag, size, modified, stamp, first_block: BLOCK }
     }
 
-    pub fn key(&self) -> &str {
-        self.key.as_ref()
+    pub fn connect(&self, engine: &Engine) -> Result<()> {
+        if self.client.get().is_none() {
+            let client = Client::shared(engine, self.address.connection.as_deref(), &self.address.bucket)?;
+            self.client.get_or_init(|| client);
+        }
+        Ok(())
+    }
+
+    fn client(&self) -> Result<&Arc<Client>> {
+        self.client.get().ok_or_else(|| Error::Internal(format!("{} has no connection", self.url())))
     }
 
     pub fn url(&self) -> String {
-        self.client.url(self.key())
+        self.address.url(&self.key)
     }
 
     /// What looking at its first bytes fetches.
@@ -92,15 +104,17 @@ impl Object {
             if self.size == 0 || self.fetch(&self.block_at(0))?.arrives()? {
                 return Ok(Some(self).filter(|object| object.size > 0));
             }
-            let (client, key) = (Arc::clone(&self.client), self.key.clone());
-            let Some(listed) = wait(async move { client.head(key.as_ref()).await })? else { return Ok(None) };
-            self = Self { first_block: self.first_block, ..Self::new(&self.client, listed) };
+            let (client, key) = (Arc::clone(self.client()?), self.key.clone());
+            let Some(listed) = wait(async move { client.head(&key).await })? else { return Ok(None) };
+            self = Self { first_block: self.first_block, ..Self::new(self.client()?, listed) };
         }
         Err(self.changed())
     }
 
     fn changed(&self) -> Error {
-        self.client.surprises.fetch_add(1, Relaxed);
+        if let Some(client) = self.client.get() {
+            client.surprises.fetch_add(1, Relaxed);
+        }
         Error::Unavailable(format!("{} was replaced or removed while it was being read", self.url()))
     }
 
@@ -111,24 +125,25 @@ impl Object {
     }
 
     fn fetch(&self, range: &Range<u64>) -> Result<Arc<Block>> {
-        let version = xxh3_64_with_seed(self.client.fingerprint.as_bytes(), self.stamp);
+        let version = xxh3_64_with_seed(self.client()?.fingerprint.as_bytes(), self.stamp);
         spool::block((version, range.start, range.end), || self.clone().get(range.clone()))
     }
 
     async fn get(self, range: Range<u64>) -> Result<Option<bytes::Bytes>> {
+        let client = self.client()?;
         let part = (range != (0..self.size)).then(|| range.into());
         let options = GetOptions { if_match: self.tag.clone(), range: part, ..GetOptions::default() };
-        let reply = match self.client.store.get_opts(&self.key, options).await {
+        let reply = match client.store.get_opts(&path(&self.key)?, options).await {
             Err(object_store_s3::Error::NotFound { .. } | object_store_s3::Error::Precondition { .. }) => {
                 return Ok(None);
             }
-            other => other.map_err(self.client.at(self.key()))?,
+            other => other.map_err(client.at(&self.key))?,
         };
         // For a server that ignores the condition.
-        if Self::new(&self.client, reply.meta.clone()).stamp != self.stamp {
+        if Self::new(client, reply.meta.clone()).stamp != self.stamp {
             return Ok(None);
         }
-        reply.bytes().await.map(Some).map_err(self.client.at(self.key()))
+        reply.bytes().await.map(Some).map_err(client.at(&self.key))
     }
 
     /// `in_order` says that what follows will be read next.

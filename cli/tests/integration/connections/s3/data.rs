@@ -5,7 +5,7 @@ use std::process::Command;
 
 use super::{S3Server, keeping, numbers, once, totals};
 use crate::conformance::FAIL_POINTS;
-use crate::connections::{Relay, Trouble};
+use crate::connections::{Relay, Service, Trouble};
 use crate::support::{Following, METERING, Outcome, Sandbox, call, eventually, finish};
 
 struct Machine {
@@ -108,6 +108,13 @@ fn the_data_folder_survives_troubles() {
         verify(&server, &word, 60);
     }
 
+    let machine = Machine::new(&relay.url(), "down", &exporting("down"));
+    relay.plan(&[[Trouble::Pass; 16].as_slice(), &[Trouble::Outage; 500]].concat());
+    machine.run().exits(1).says("cannot be reached");
+    relay.plan(&[]);
+    machine.run().exits(0);
+    verify(&server, "down", 60);
+
     // While followed, a commit that may or may not have counted is settled when the server is back.
     let writer = Machine::new(&relay.url(), "followed", &keeping("in.jsonl"));
     let reader = Machine::new(&server.url(), "followed", "");
@@ -125,6 +132,14 @@ fn the_data_folder_survives_troubles() {
     writer.sandbox.append("in.jsonl", &numbers(2..3));
     reader.await_rows(3);
     assert_eq!(following.signal("TERM"), Some(0));
+}
+
+#[test]
+fn a_server_that_ignores_conditions_is_refused() {
+    let server = Service::script("s3_stand_ins.py", &["careless"]);
+    let machine = Machine::new(&server.url(), "data", &keeping("in.jsonl"));
+    machine.sandbox.write("in.jsonl", numbers(0..1));
+    machine.run().exits(1).says("its server ignores conditional writes");
 }
 
 #[test]

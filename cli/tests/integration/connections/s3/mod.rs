@@ -6,8 +6,10 @@ mod sink;
 mod source;
 
 use std::ops::Range;
+use std::process::Command;
 
 pub use self::server::S3Server;
+use super::Service;
 use crate::support::{Sandbox, call, finish};
 
 /// Rows without ids, so that nothing downstream would hide one that is read twice.
@@ -62,6 +64,30 @@ fn a_connection_is_found_by_its_bucket_or_made_from_variables() {
         .exits(0)
         .says("acme,1,1000");
     with(&[]).says("there are no credentials for the bucket `weir`");
+}
+
+#[test]
+fn tls_trusts_the_given_authority_and_no_stranger() {
+    let server = S3Server::start();
+    server.put("logs/a.jsonl", numbers(0..3));
+    let keys = Sandbox::new();
+    for name in ["server", "stranger"] {
+        let arguments = format!(
+            "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN={name} -keyout {name}.key \
+             -out {name}.pem -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE"
+        );
+        finish(Command::new("openssl").args(arguments.split(' ')).current_dir(keys.path("")), "").exits(0);
+    }
+    let (at, url) = (|name: &str| keys.path(name).display().to_string(), server.url());
+    let port = url.rsplit(':').next().unwrap();
+    let front = Service::script("s3_stand_ins.py", &["tls", &at("server.pem"), &at("server.key"), port]);
+    let sandbox = S3Server::sandbox_at(&front.url().replace("http", "https"), "");
+    sandbox.write("weir.yaml", sandbox.read("weir.yaml").replace("type: s3", "type: s3, ca: ca.pem"));
+    let query = totals("file('s3://weir/logs')");
+    sandbox.write("ca.pem", keys.read("server.pem"));
+    assert_eq!(sandbox.sql(&query), [once(0..3)]);
+    sandbox.write("ca.pem", keys.read("stranger.pem"));
+    assert_ne!(sandbox.weir(&["sql", &query]).says("certificate").code, Some(0));
 }
 
 #[test]

@@ -4,8 +4,12 @@ use std::fs;
 use std::io::Write;
 use std::time::Instant;
 
+use weir_engine::store::Snapshot;
+use weir_engine::{Engine, Principal};
+
 use super::{S3Server, keeping, numbers, once, totals};
 use crate::connections::{Relay, Trouble, drill};
+use crate::plans::round_trip;
 use crate::support::{METERING, Sandbox, call, eventually};
 
 fn gzip(text: &str) -> Vec<u8> {
@@ -66,12 +70,26 @@ fn objects_are_read_as_the_same_files_are() {
     }
     assert_eq!(sandbox.sql(&totals("file('in/2026/b.jsonl.gz', 's3://weir/in/2026/c*')")), [once(110..120)]);
 
-    // A failed request must not pass for a damaged file.
+    let settings = sandbox.path("weir.yaml");
+    let engine = Engine::new(weir_server::registry(), Some(&settings), None).unwrap();
+    let session = engine.session(&Principal::local(), Snapshot::default()).unwrap();
+    let query = totals("file('s3://weir/in/2026/*.gz')");
+    tokio::runtime::Runtime::new().unwrap().block_on(round_trip(&session, Some(&settings), &query));
+}
+
+#[test]
+fn a_failed_request_does_not_pass_for_a_damaged_file() {
+    let server = S3Server::start();
     let relay = Relay::to(&server.url());
-    let failing = S3Server::sandbox_at(&relay.url(), &keeping("s3://weir/in/made/*.parquet"));
-    relay.plan(&[[Trouble::Pass].as_slice(), &[Trouble::Outage; 4]].concat());
-    failing.run().exits(0);
-    assert_eq!(failing.sql(&totals("rows")), [once(0..50)]);
+    let sandbox = S3Server::sandbox_at(&relay.url(), "");
+    // Its footer is past the first block, so it is Parquet's reader that asks for it.
+    let rows = "SELECT value AS n, random() a, random() b, random() c FROM generate_series(0, 159999)";
+    sandbox.weir(&["sql", rows, "--output", "large.parquet"]).exits(0);
+    server.put("in/large.parquet", fs::read(sandbox.path("large.parquet")).unwrap());
+    let query = totals("file('s3://weir/in')");
+    relay.plan(&[[Trouble::Pass; 2].as_slice(), &[Trouble::Outage; 4]].concat());
+    assert_ne!(sandbox.weir(&["sql", &query]).says("cannot be reached").code, Some(0));
+    assert_eq!(sandbox.sql(&query), [once(0..160_000)]);
 }
 
 #[test]
