@@ -66,6 +66,15 @@ class Sink(ClickHouseCase):
         project.run()
         self.assertEqual(self.totals(), ["2\t2"])
 
+    def test_another_name_for_the_same_table_gets_nothing_twice(self):
+        project = self.selecting("1 AS n")
+        project.run()
+        self.table = f"default.{self.table}"
+        self.assertIn("would get them again", self.selecting("1 AS n", project).run(code=1))
+        self.ask(f"TRUNCATE TABLE {self.table}")
+        project.run()
+        self.assertEqual(self.totals(), ["1\t1"])
+
     def move_the_window(self):
         for n in range(4):
             self.ask(f"INSERT INTO {self.table} (n) SETTINGS insert_deduplication_token = '{n}' VALUES (0)")
@@ -146,3 +155,11 @@ class Sink(ClickHouseCase):
         project.run()
         rows = project.sql(f"SELECT account, cost FROM ch.{self.table} ORDER BY window_start")
         self.assertEqual(rows, ["acme,0.00075", ",0.0015", "acme,0.0015"])
+
+    def test_a_window_keyed_by_time_alone(self):
+        steps = USAGE | {"daily": DAILY | {"by": []}}
+        project = self.project().pipeline(CALLS, self.sink("daily", updates=True), steps)
+        for number in (1, 29):
+            project.write("logs/a.jsonl", call(number, "acme"), "a")
+            project.run()
+        self.assertEqual(self.ask(f"SELECT cost FROM {self.table} FINAL"), ["0.0015"])

@@ -110,14 +110,27 @@ struct Notes {
     begun: Option<Moment>,
     /// The `_version` of its updates: a time, since another data folder's epochs start again.
     version: i64,
+    /// See [`Table::identity`].
+    table: String,
 }
 
 impl Notes {
     fn of(delivery: String, path: &Path) -> Result<Self> {
         let last: Self = read_notes(path)?.unwrap_or_default();
         let version = chrono::Utc::now().timestamp_micros().max(last.version + 1);
-        Ok(if last.delivery == delivery { last } else { Self { delivery, done: 0, begun: None, version } })
+        Ok(if last.delivery == delivery { last } else { Self { delivery, version, ..Self::default() } })
     }
+}
+
+/// Whether the same sink has other notes, from when it was configured otherwise, that name `table`.
+fn was_filled_before(table: &Table, notes: &Path) -> Result<bool> {
+    let sink = |path: &Path| Some(path.file_name()?.to_str()?.rsplit_once('-')?.0.to_owned());
+    let folder = notes.parent().unwrap_or(notes);
+    let paths = folder.read_dir().map_err(Error::at(folder))?.flatten().map(|entry| entry.path());
+    let mut others = paths.filter(|other| other != notes && sink(other) == sink(notes));
+    Ok(others.any(
+        |other| matches!(read_notes::<Notes>(&other), Ok(Some(earlier)) if earlier.table == table.identity),
+    ))
 }
 
 struct Attempt<'a> {
@@ -177,7 +190,7 @@ impl Sink for Inserter {
 
     async fn publish(&self, delivery: Delivery) -> Result<()> {
         let Delivery { owner, instance, epoch, replaces, rows, notes: path, updates, .. } = delivery;
-        let notes = Notes::of(format!("weir.{owner}.{instance}.{}.{epoch}", input_mark(&path)), &path)?;
+        let mut notes = Notes::of(format!("weir.{owner}.{instance}.{}.{epoch}", input_mark(&path)), &path)?;
         let design = Design {
             schema: Arc::clone(rows.schema().inner()),
             order_by: updates.as_ref().map_or(&self.order_by, |updates| &updates.key),
@@ -185,6 +198,12 @@ impl Sink for Inserter {
         };
         let table =
             Arc::new(Table::prepare(&self.server, &self.name, &design, replaces && notes.done == 0).await?);
+        if replaces && !self.updates && !table.is_empty && was_filled_before(&table, &path)? {
+            return Err(table.refusal(
+                "has rows from this sink under another `table` or `input`, and would get them again; undo that change, or empty it",
+            ));
+        }
+        notes.table.clone_from(&table.identity);
         let parts = match updates {
             None => vec![rows],
             Some(updates) => {

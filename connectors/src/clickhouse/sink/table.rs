@@ -62,6 +62,9 @@ struct Column {
 
 pub struct Table {
     name: TableName,
+    /// The same however its name is written.
+    pub identity: String,
+    pub is_empty: bool,
     columns: Vec<Column>,
     /// `None` for updates, which do no harm when they come twice.
     pub window: Option<Window>,
@@ -76,8 +79,10 @@ impl Table {
         is_first: bool,
     ) -> Result<Self> {
         let found = name.in_system();
-        let about = format!("SELECT engine, engine_full, sorting_key FROM system.tables WHERE {found}");
-        let [engine, definition, sorting_key] = match server.rows(&about).await?.pop() {
+        let about = format!(
+            "SELECT engine, engine_full, sorting_key, concat(toString(uuid), ' ', database, '.', name), total_rows FROM system.tables WHERE {found}"
+        );
+        let [engine, definition, sorting_key, identity, rows] = match server.rows(&about).await?.pop() {
             Some(table) => table,
             None if is_first => {
                 server.execute(&design.create(name)).await?;
@@ -100,7 +105,13 @@ impl Table {
                 is_computed: matches!(default.as_str(), "MATERIALIZED" | "ALIAS"),
                 partitions: partitions == "1",
             });
-        let mut table = Self { name: name.clone(), columns: columns.collect(), window: None };
+        let mut table = Self {
+            name: name.clone(),
+            identity,
+            is_empty: rows == "0",
+            columns: columns.collect(),
+            window: None,
+        };
         if design.edge == Edge::Update {
             table.check_replaces(&engine, &definition, &sorting_key, design.order_by)?;
         } else {
@@ -119,7 +130,7 @@ impl Table {
         Ok(table)
     }
 
-    fn refusal(&self, why: &str) -> Error {
+    pub fn refusal(&self, why: &str) -> Error {
         Error::Refused(format!("the table `{}` {why}", self.name))
     }
 
@@ -142,7 +153,8 @@ impl Table {
         sorting_key: &str,
         key: &[String],
     ) -> Result<()> {
-        let sorted_by = syntax::items(sorting_key).into_iter().map(|item| match syntax::leading_name(item) {
+        let items = syntax::items(sorting_key).into_iter().map(|item| item.trim_matches(['(', ')']));
+        let sorted_by = items.map(|item| match syntax::leading_name(item) {
             (name, "") => name,
             _ => item.to_owned(),
         });
