@@ -23,12 +23,20 @@ pub fn pipeline(name: &str, set: &[(String, String)]) -> Result<Pipeline> {
     Pipeline::parse(Path::new(&format!("{name}.yaml")), text(name)?, set)
 }
 
+/// Where [`init`] puts a pipeline's settings if the folder has its own.
+pub fn spare_settings(name: &str) -> PathBuf {
+    format!("weir.{name}.yaml").into()
+}
+
 /// Writes `NAME.yaml`, the samples that it names and any settings into the current folder. Overwrites nothing.
 pub fn init(name: &str) -> Result<Vec<PathBuf>> {
     let text = text(name)?;
     let mut files = vec![(PathBuf::from(format!("{name}.yaml")), text.as_bytes())];
     let settings = PIPELINES.get_file(format!("settings/{name}.yaml"));
-    files.extend(settings.map(|file| (PathBuf::from("weir.yaml"), file.contents())));
+    if let Some(settings) = settings.map(|file| file.contents()) {
+        let is_taken = fs::read("weir.yaml").is_ok_and(|present| present != settings);
+        files.push((if is_taken { spare_settings(name) } else { "weir.yaml".into() }, settings));
+    }
     let samples = PIPELINES.get_dir("samples").into_iter().flat_map(Dir::dirs);
     for folder in samples.filter(|folder| text.contains(&*folder.path().to_string_lossy())) {
         list(folder, &mut files);

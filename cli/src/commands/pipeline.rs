@@ -25,7 +25,11 @@ pub fn init(name: Option<&str>) -> Result<Exit> {
         note("Write one into this folder with: weir init NAME");
         return Ok(Exit::Done);
     };
-    shipped::init(name)?.iter().for_each(|path| note(format!("wrote {}", path.display())));
+    let (written, spare) = (shipped::init(name)?, shipped::spare_settings(name));
+    written.iter().for_each(|path| note(format!("wrote {}", path.display())));
+    if written.contains(&spare) {
+        note(format!("weir.yaml was left as it is; copy what it lacks from {}", spare.display()));
+    }
     note(format!("Next: weir run {name}.yaml"));
     Ok(Exit::Done)
 }

@@ -8,11 +8,15 @@ use crate::support::{Sandbox, files_in, repository};
 fn pipeline_tests_pass_in_one_epoch_and_in_many() {
     for path in [files_in("cli/tests/cases", "yaml"), files_in("pipelines", "yaml")].concat() {
         let text = fs::read_to_string(&path).unwrap();
+        // One that only queries connections is run against servers instead.
+        if path.ends_with("consumer_lag.yaml") {
+            continue;
+        }
+        let settings = fs::read(path.with_file_name("settings").join(path.file_name().unwrap()));
         for epoch_size in ["", "epoch_size: 1\n"] {
-            Sandbox::with(&format!("{epoch_size}{text}"))
-                .weir(&["test", "p.yaml"])
-                .exits(0)
-                .says(" 0 failed");
+            let sandbox = Sandbox::with(&format!("{epoch_size}{text}"));
+            settings.iter().for_each(|settings| sandbox.write("weir.yaml", settings));
+            sandbox.weir(&["test", "p.yaml"]).exits(0).says(" 0 failed");
         }
     }
 }

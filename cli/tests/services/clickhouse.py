@@ -85,6 +85,10 @@ def arrow_stream(session: Connection, sql: str, parameters: dict[str, str]) -> I
 class Server(ThreadingHTTPServer):
     request_queue_size = 128
 
+    def handle_error(self, request, client_address):
+        if not isinstance(sys.exception(), ConnectionError):
+            super().handle_error(request, client_address)
+
     def __init__(self, port: int, folder: str, users: list[str]) -> None:
         super().__init__(("127.0.0.1", port), Handler)
         self.folder = folder

@@ -83,7 +83,9 @@ def job_ids(state, task_id):
 
 
 def listing(state, since=None, filters="{}", n_tasks=500):
-    since = max(datetime.datetime.strptime(since, "%Y-%m-%d %H:%M:%S") if since else ago(days=90), ago(days=90))
+    since = max(
+        datetime.datetime.strptime(since, "%Y-%m-%d %H:%M:%S") if since else ago(days=90), ago(days=90)
+    )
     filters = json.loads(filters)
     patterns = {key: text for key, text in filters.items() if set(text) & set("^$*+?\\|()")}
     equal = {"userName": CALLER, **{key: text for key, text in filters.items() if key not in patterns}}
@@ -127,7 +129,9 @@ METHODS = {
 def answer(request):
     def reply(success, message="", data=None):
         envelope = {"success": success, "message": message, "data": data}
-        return 200, json.dumps(envelope) if request.headers["Accept"] == "application/json" else repr(envelope)
+        return 200, json.dumps(envelope) if request.headers["Accept"] == "application/json" else repr(
+            envelope
+        )
 
     name, bearer = request.route.removeprefix("/api/v1/"), request.headers["Authorization"]
     if len(request.requestline) > 8190:

@@ -18,7 +18,9 @@ def datasources():
     lists = {}
     for kind, name, _ in DATASOURCES:
         lists.setdefault(kind, []).append(name)
-        lists.setdefault(f"{kind}_info", []).append({"type": kind, "name": name, "description": f"Our {kind}"})
+        lists.setdefault(f"{kind}_info", []).append(
+            {"type": kind, "name": name, "description": f"Our {kind}"}
+        )
     return lists
 
 

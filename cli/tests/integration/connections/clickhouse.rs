@@ -21,13 +21,13 @@ fn the_sink_is_exact_or_refuses() {
     python_cases(".", "tables.test_clickhouse_sink");
 }
 
-struct Database {
-    server: Service,
+pub struct Database {
+    pub server: Service,
     _folder: Sandbox,
 }
 
 impl Database {
-    fn start() -> Self {
+    pub fn start() -> Self {
         let folder = Sandbox::new();
         Self {
             server: Service::script("clickhouse.py", &[folder.path("data").to_str().unwrap()]),
@@ -35,7 +35,7 @@ impl Database {
         }
     }
 
-    fn execute(&self, sql: &str) {
+    pub fn execute(&self, sql: &str) {
         let mut stream = TcpStream::connect(("127.0.0.1", self.server.port)).unwrap();
         write!(stream, "POST / HTTP/1.0\r\nContent-Length: {}\r\n\r\n{sql}", sql.len()).unwrap();
         let status = BufReader::new(stream).lines().next().unwrap().unwrap();

@@ -13,6 +13,7 @@ mod s3;
 mod series;
 mod service;
 mod statements;
+mod together;
 
 pub use self::relay::{Relay, Trouble};
 pub use self::s3::S3Server;
