@@ -62,6 +62,9 @@ fn describe(error: &DataFusionError) -> String {
             format!("the memory limit is too low for this job; raise it with --memory\n{detail}")
         }
         DataFusionError::SQL(error, _) => error.to_string(),
+        root if ["Row format support", "Map("].iter().all(|words| root.message().contains(words)) => {
+            "a map cannot be grouped, sorted or made distinct; use one value, as in labels['job'], or to_text(labels)".into()
+        }
         root => root.message().into_owned(),
     }
 }

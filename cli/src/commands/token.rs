@@ -52,11 +52,16 @@ pub fn token(common: &Common, command: TokenCommand) -> Result<Exit> {
     match command {
         TokenCommand::Create { name, account, allow, expires } => {
             let token = Token::new(&name, account, allow.into_iter().collect(), expires)?;
-            let session =
-                common.engine(None)?.session(&Principal::local(), common.store(None)?.snapshot()?)?;
+            let engine = common.engine(None)?;
+            let session = engine.session(&Principal::local(), common.store(None)?.snapshot()?)?;
             line(tokens.create(&token)?)?;
             note(format!("`{name}` may use: {}. Its token is not shown again.", token.grants_as_text()));
             for grant in &token.grants {
+                if let Grant::Connection(name) = grant
+                    && engine.connections().all(|(known, _)| known != name)
+                {
+                    note(format!("warning: weir.yaml has no connection `{name}` yet"));
+                }
                 if let Grant::Table(table) = grant
                     && table != AUDIT
                     && !session.table_exist(TableReference::bare(table.as_str()))?

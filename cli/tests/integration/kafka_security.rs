@@ -77,6 +77,11 @@ listener.name.sasl_plaintext.plain.sasl.jaas.config={module}.plain.PlainLoginMod
 
     run(sasl, &admitted[1].1, "wrong-horse").exits(1).says("Authentication failed");
     run(bare, &admitted[3].1, "wrong-horse").exits(1).says("Authentication failed");
+    let ask = |arguments: &[&str], password| finish(sandbox.command(arguments).env("SECRET", password), "");
+    ask(&["check", "--connect"], "wrong-horse").exits(1).says("Authentication failed");
+    ask(&["check", "--connect"], PASSWORD).exits(0).says("ok     kafka (kafka)");
+    ask(&["sql", "SELECT * FROM contents('kafka')", "--format", "csv"], PASSWORD)
+        .says("topic,safe-out,3 partitions");
     let stranger = format!("ca: {}, {}", at("stranger.pem"), sign_in("scram-sha-256"));
     run(sasl, &stranger, PASSWORD).exits(1).says("certificate verify failed");
     run(misnamed, &ca, PASSWORD).exits(1).says("certificate verify failed");

@@ -2,8 +2,9 @@
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use backon::{BlockingRetryable, ConstantBuilder};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
@@ -148,18 +149,16 @@ impl Cluster {
     pub fn survey(&self, topic: &str) -> Result<Survey, Fault> {
         let Description { id, partitions } = self.describe_existing(topic, PATIENCE)?;
         // A partition has no leader for a moment after it is created, or while its leader moves.
-        let deadline = std::time::Instant::now() + PATIENCE;
-        let offsets = |which| loop {
-            match self.offsets(topic, partitions, which) {
-                Err(fault)
-                    if fault.may_pass
-                        && std::time::Instant::now() < deadline
-                        && !self.is_abandoned.load(Relaxed) =>
-                {
-                    std::thread::sleep(Duration::from_millis(100))
-                }
-                found => return found,
-            }
+        let deadline = Instant::now() + PATIENCE;
+        let goes_on =
+            |fault: &Fault| fault.may_pass && Instant::now() < deadline && !self.is_abandoned.load(Relaxed);
+        let pauses = ConstantBuilder::new().with_delay(Duration::from_millis(100)).without_max_times();
+        let offsets = |which| {
+            (|| self.offsets(topic, partitions, which))
+                .retry(pauses)
+                .sleep(std::thread::sleep)
+                .when(goes_on)
+                .call()
         };
         let (firsts, ends) = (offsets(Offset::Beginning)?, offsets(Offset::End)?);
         Ok(Survey { name: topic.to_owned(), id, partitions: firsts.into_iter().zip(ends).collect() })

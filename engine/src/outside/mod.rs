@@ -30,6 +30,8 @@ use crate::{Engine, Error, Principal, Problem, Result};
 /// Each round of planning finds at least one more label.
 const MOST_LABELS: usize = 64;
 
+type Table = Arc<dyn TableProvider>;
+
 /// A table function whose first argument names a connection.
 #[derive(Clone)]
 pub struct ConnectionFunction {
@@ -40,7 +42,7 @@ pub struct ConnectionFunction {
     pub arguments: RangeInclusive<usize>,
     /// Whether it makes a column of each of [`Call::labels`]. Then `table` is called repeatedly.
     pub has_labels: bool,
-    pub table: fn(Call) -> BoxFuture<'static, Result<Arc<dyn TableProvider>>>,
+    pub table: fn(Call) -> BoxFuture<'static, Result<Table>>,
 }
 
 /// Plans users' SQL. Mistakes are [`Error::Config`], placed under `key`.

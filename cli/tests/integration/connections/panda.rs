@@ -126,8 +126,11 @@ fn the_variables_of_pandas_own_client_serve_both() {
     }
     let oidc_but = |changed: &[(&str, &str)]| weir(&[&OIDC, changed].concat());
     oidc_but(&[("PANDA_AUTH_ID_TOKEN", &format!("file:{}", path("token")))]).exits(0);
-    oidc_but(&[("PANDA_URL_SSL", "https://127.0.0.1:1"), ("PANDA_API_URL_SSL", &format!("{url}/api/v1"))])
-        .exits(0);
+    oidc_but(&[
+        ("PANDA_URL_SSL", &url.replace("https", "http")),
+        ("PANDA_API_URL_SSL", &format!("{url}/api/v1")),
+    ])
+    .exits(0);
     oidc_but(&[("PANDA_AUTH_VO", "")]).exits(2).says("set PANDA_AUTH_VO");
     let wrong =
         oidc_but(&[("PANDA_AUTH_ID_TOKEN", "hunter2")]).exits(1).says("task 1").says("PANDA_AUTH_ID_TOKEN");

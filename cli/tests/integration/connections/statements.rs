@@ -35,24 +35,34 @@ fn check_connect_gives_a_line_for_each_connection() {
     };
     sandbox.write("weir.yaml", format!("connections:\n{}", connection("right")));
     sandbox.weir(&["check", "--connect"]).exits(0);
-    // It is refused before anything is sent.
-    let exposed = "  exposed: {type: http, url: 'http://weir.invalid', token: {file: right}}\n";
-    sandbox.append("weir.yaml", &(connection("wrong") + exposed));
+    sandbox.append("weir.yaml", &connection("wrong"));
     let checked = sandbox.weir(&["check", "--connect"]).exits(1);
     let lines = Vec::from_iter(checked.out.lines());
     assert_eq!(
-        lines[..2],
+        lines,
         [
             "ok     right (http): answers 404 Not Found",
             "FAILED wrong (http): `wrong` answered 401 Unauthorized; check its `token`"
         ]
     );
-    assert!(lines.len() == 3 && lines[2].contains("to another machine without TLS"), "{lines:?}");
+}
+
+/// `check` alone sends nothing.
+#[test]
+fn credentials_go_to_another_machine_only_over_tls() {
+    let sandbox = super::api::sandbox("http://weir.invalid", "path: /all, schema: {slot: integer}");
+    sandbox.weir(&["check", "p.yaml"]).exits(2).says("to another machine without TLS");
+    sandbox.write(
+        "weir.yaml",
+        sandbox.read("weir.yaml").replace("token:", "allow_plaintext_password: true, token:"),
+    );
+    sandbox.weir(&["check", "p.yaml"]).exits(0);
 }
 
 #[test]
 fn mistakes_in_a_call_are_named_and_placed() {
-    let sandbox = super::api::sandbox("http://127.0.0.1:1", "");
+    let api = Api::start();
+    let sandbox = super::api::sandbox(&api.server.url(), "");
     for (call, message) in [
         ("http('dor', '/all')", "did you mean `dora`?"),
         ("http('dora')", "write http('connection', '/path"),
@@ -65,4 +75,14 @@ fn mistakes_in_a_call_are_named_and_placed() {
     ] {
         sandbox.weir(&["sql", &format!("SELECT * FROM {call}")]).exits(2).says(message);
     }
+}
+
+#[test]
+fn a_map_as_a_key_is_explained() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.jsonl", crate::support::call(1, "acme", 1).repeat(2));
+    let ask =
+        |key: &str| sandbox.weir(&["sql", &format!("SELECT DISTINCT {key} FROM model_calls('a.jsonl')")]);
+    ask("tags").says("a map cannot be grouped");
+    ask("to_text(tags)").exits(0);
 }

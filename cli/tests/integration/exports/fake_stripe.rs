@@ -57,7 +57,9 @@ impl FakeStripe {
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let (url, books) =
             (format!("http://{}", listener.local_addr().unwrap()), Arc::<Mutex<Books>>::default());
-        let routes = Router::new().route("/v1/billing/meter_events", axum::routing::post(create));
+        let routes = Router::new()
+            .route("/v1/billing/meter_events", axum::routing::post(create))
+            .route("/v1/billing/meters", axum::routing::get(list));
         runtime.spawn(axum::serve(listener, routes.with_state(Arc::clone(&books))).into_future());
         Self { url, books, _runtime: runtime }
     }
@@ -114,14 +116,22 @@ fn refusal(status: u16, message: &str) -> (StatusCode, Json<Value>) {
     (StatusCode::from_u16(status).unwrap(), Json(error))
 }
 
+fn stranger(headers: &HeaderMap) -> Option<(StatusCode, Json<Value>)> {
+    let key = headers["authorization"].to_str().unwrap().trim_start_matches("Bearer ");
+    (![KEY, SANDBOX_KEY].contains(&key)).then(|| refusal(401, &format!("Invalid API Key provided: {key}")))
+}
+
+async fn list(headers: HeaderMap) -> (StatusCode, Json<Value>) {
+    stranger(&headers).unwrap_or((StatusCode::OK, Json(json!({"object": "list", "data": []}))))
+}
+
 async fn create(
     State(books): State<Arc<Mutex<Books>>>,
     headers: HeaderMap,
     body: String,
 ) -> (StatusCode, Json<Value>) {
-    let key = headers["authorization"].to_str().unwrap().trim_start_matches("Bearer ").to_owned();
-    if ![KEY, SANDBOX_KEY].contains(&key.as_str()) {
-        return refusal(401, &format!("Invalid API Key provided: {key}"));
+    if let Some(refusal) = stranger(&headers) {
+        return refusal;
     }
     let fields: BTreeMap<String, String> = form_urlencoded::parse(body.as_bytes()).into_owned().collect();
     let request = Request { headers, fields: fields.clone(), at: Instant::now() };

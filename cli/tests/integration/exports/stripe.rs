@@ -259,3 +259,14 @@ except stripe.InvalidRequestError as error:
     }
     assert!([ours, theirs].iter().all(|request| request.headers.contains_key("idempotency-key")));
 }
+
+#[test]
+fn check_connect_tries_the_key_and_sends_no_event() {
+    let shop = Shop::with(1, OUTPUT);
+    shop.sandbox.weir(&["check", "--connect"]).exits(0).says("live mode");
+    shop.sandbox.write("key", "sk_live_wrong");
+    assert!(
+        !shop.sandbox.weir(&["check", "--connect"]).exits(1).says("check its `token`").out.contains("wrong")
+    );
+    assert!(shop.stripe.books().requests.is_empty());
+}
