@@ -23,6 +23,7 @@ import json
 import re
 import ssl
 import struct
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import closing
