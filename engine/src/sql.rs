@@ -105,6 +105,8 @@ fn problem(error: &DataFusionError) -> Problem {
         },
         DataFusionError::SQL(error, _) => syntax(&error.to_string()),
         DataFusionError::External(own) => Problem::new(own.to_string()),
+        DataFusionError::NotImplemented(what) if what.starts_with("SHOW") => Problem::new(what)
+            .help("SHOW TABLES lists stored tables, and SELECT * FROM contents('NAME') a connection's"),
         other => {
             let message = other.message();
             let (message, rest) = message.split_once('\n').unwrap_or((&message, ""));

@@ -6,18 +6,21 @@
 mod call;
 mod catalogue;
 mod listings;
+mod names;
 mod sites;
+mod using;
 
-use std::ops::RangeInclusive;
+use std::ops::{ControlFlow, RangeInclusive};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Fields, Schema};
 use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl, TableProvider};
 use datafusion::common::SchemaError;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::datasource::empty::EmptyTable;
 use datafusion::error::DataFusionError;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::sql::parser::Statement;
 use futures::future::{BoxFuture, try_join_all};
 
@@ -53,6 +56,11 @@ pub async fn plan(state: &SessionState, mut statement: Statement, key: &[&str]) 
         ),
         other => other,
     };
+    if let ControlFlow::Break(problem) = names::walk(&mut statement, &mut using::OuterKeys) {
+        return Err(place(problem.into()));
+    }
+    let mut in_subqueries = names::InSubqueries::default();
+    let ControlFlow::Continue(()) = names::walk(&mut statement, &mut in_subqueries);
     let (mut state, reach) = (state.clone(), Reach::of(state)?);
     catalogue::attach(&mut state, &reach, &statement).await.map_err(place)?;
     let sites = sites::find(&mut state, &reach, &mut statement).await.map_err(place)?;
@@ -67,17 +75,41 @@ pub async fn plan(state: &SessionState, mut statement: Statement, key: &[&str]) 
         let columns = Fields::from_iter(labels.iter().map(|name| Field::new(name, DataType::Null, true)));
         let empty = Arc::new(Found(Arc::new(EmptyTable::new(Arc::new(Schema::new(columns))))));
         blank.iter().for_each(|name| state.register_udtf(name, Arc::clone(&empty) as _));
-        let error = match state.statement_to_plan(statement.clone()).await {
-            Ok(plan) => return Ok(plan),
-            Err(error) => error,
-        };
+        let planned = state.statement_to_plan(statement.clone()).await;
         pending.retain(|site: &&Site| site.function.has_labels);
-        let label = error.iter().filter_map(unknown_column).find(|name| !labels.contains(name));
-        match label.filter(|_| pending.len() + blank.len() > 0 && labels.len() < MOST_LABELS) {
+        let open = Vec::from_iter(pending.iter().map(|site| &site.name).chain(blank.iter().copied()));
+        let wanted = match &planned {
+            _ if open.is_empty() || labels.len() == MOST_LABELS => Vec::new(),
+            Ok(plan) => {
+                borrowed(plan, &open)?.into_iter().filter(|name| in_subqueries.0.contains(name)).collect()
+            }
+            Err(error) => error.iter().filter_map(unknown_column).collect(),
+        };
+        match wanted.into_iter().find(|name| !labels.contains(name)) {
             Some(label) => labels.push(label),
-            None => return Err(explain(error, key)),
+            None => return planned.map_err(|error| explain(error, key)),
         }
     }
+}
+
+/// The outer columns that subqueries over `functions` read. SQL gives a bare name to the inner table first.
+fn borrowed(plan: &LogicalPlan, functions: &[&String]) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    plan.apply_with_subqueries(|node| {
+        let LogicalPlan::Subquery(inner) = node else { return Ok(TreeNodeRecursion::Continue) };
+        let reads = |node: &LogicalPlan| {
+            let LogicalPlan::TableScan(scan) = node else { return Ok(false) };
+            Ok(functions.iter().any(|name| scan.table_name.table().strip_suffix("()") == Some(name.as_str())))
+        };
+        if inner.subquery.exists(reads)? {
+            names.extend(inner.outer_ref_columns.iter().filter_map(|value| match value {
+                Expr::OuterReferenceColumn(_, column) => Some(column.name.clone()),
+                _ => None,
+            }));
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(names)
 }
 
 fn unknown_column(error: &DataFusionError) -> Option<String> {

@@ -11,9 +11,9 @@ use std::sync::{Arc, Mutex};
 use datafusion::catalog::TableProvider;
 use datafusion::common::ScalarValue;
 use datafusion::execution::SessionState;
-use datafusion::sql::parser::{CopyToSource, Statement};
+use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{
-    self, FunctionArg, FunctionArgExpr, Ident, ObjectName, TableFactor, VisitMut, VisitorMut,
+    self, FunctionArg, FunctionArgExpr, Ident, ObjectName, TableFactor, VisitorMut,
 };
 
 use super::call::{Call, evaluate};
@@ -73,18 +73,6 @@ impl Finder<'_> {
         }
         *written = Ident::with_span(word.span, name).into();
     }
-
-    fn visit(&mut self, statement: &mut Statement) {
-        let ControlFlow::Continue(()) = match statement {
-            Statement::Statement(statement) => statement.visit(self),
-            Statement::Explain(explain) => return self.visit(&mut explain.statement),
-            Statement::CopyTo(copy) => match &mut copy.source {
-                CopyToSource::Query(query) => query.visit(self),
-                CopyToSource::Relation(_) => return,
-            },
-            _ => return,
-        };
-    }
 }
 
 pub(super) async fn find(
@@ -95,7 +83,7 @@ pub(super) async fn find(
     let may_name_files = state.config().get_extension::<Principal>().is_some_and(|who| who.may_name_files);
     let mut finder =
         Finder { state, engine: &reach.engine, may_name_files, counts: HashMap::new(), found: Vec::new() };
-    finder.visit(statement);
+    let ControlFlow::Continue(()) = super::names::walk(statement, &mut finder);
     let (found, mut sites) = (finder.found, Vec::new());
     if found.len() > MOST_CALLS {
         return Err(Problem::new(format!("a query can call connections at most {MOST_CALLS} times")).into());

@@ -86,3 +86,28 @@ fn a_map_as_a_key_is_explained() {
     ask("tags").says("a map cannot be grouped");
     ask("to_text(tags)").exits(0);
 }
+
+#[test]
+fn an_outer_join_keeps_its_key_or_is_refused() {
+    let sandbox = Sandbox::new();
+    let query = |select: &str, left: &str, join: &str, rest: &str| {
+        format!(
+            "SELECT {select} FROM (VALUES (1), (2)) {left}(k) {join} JOIN (VALUES (2), (3)) m(k) {rest} ORDER BY 1"
+        )
+    };
+    for left in ["a", "z"] {
+        for select in ["*", "k"] {
+            assert_eq!(sandbox.sql(&query(select, left, "LEFT", "USING (k)")), ["1", "2"]);
+            assert_eq!(sandbox.sql(&query(select, left, "INNER", "USING (k)")), ["2"]);
+            for join in ["RIGHT", "FULL"] {
+                sandbox
+                    .weir(&["sql", &query(select, left, join, "USING (k)")])
+                    .exits(2)
+                    .says("coalesce(a.k, b.k)");
+            }
+        }
+        let either = format!("coalesce({left}.k, m.k) AS k");
+        assert_eq!(sandbox.sql(&query(&either, left, "FULL", "USING (k)")), ["1", "2", "3"]);
+        sandbox.weir(&["sql", &query("*", left, "NATURAL LEFT", "")]).exits(2).says("USING or ON");
+    }
+}
