@@ -11,6 +11,9 @@ use weir_engine::{Error, Result};
 
 use crate::blocking;
 
+pub const FOREIGN_ROWS: &str = "has rows that this data folder did not send, and they may be the same calls; \
+    use the data folder that sent them, empty it, or set `shared: true` to add to them";
+
 /// What to do with rows that may have arrived before a failure, when the destination can no longer tell.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]

@@ -140,11 +140,8 @@ fn summarise(summary: &Summary, started: Instant) {
         note(format!("  source {source}: {}", printing::input(counts)));
     }
     for (sink, written, standing) in &summary.sinks {
-        note(format!(
-            "  sink {sink}: {} written, {} in all",
-            count(*written, "row"),
-            count(*standing, "row")
-        ));
+        let total = standing.map(|rows| format!(", {} in all", count(rows, "row"))).unwrap_or_default();
+        note(format!("  sink {sink}: {} written{total}", count(*written, "row")));
     }
     for (table, found) in &summary.findings {
         note(format!("  {table}: {}", printing::finding(found)));

@@ -48,7 +48,7 @@ class Sink(ClickHouseCase):
 
     def test_tokens_alone_absorb_a_repeat_of_several_inserts_and_partitions(self):
         self.create("n Int64, text String", "MergeTree PARTITION BY n % 120 ORDER BY n", window=1000)
-        project = self.selecting("n, repeat('x', 20000) AS text", rows=2000)
+        project = self.selecting("n, repeat('x', 20000) AS text", rows=2000, shared=True)
         self.requests()
         project.run()
         first = [request["settings"]["insert_deduplication_token"] for request in self.requests("INSERT")]

@@ -113,7 +113,7 @@ impl Pager {
                 if number == MOST_PAGES {
                     return Err(this.refuse("there are more than 100,000 pages"));
                 }
-                let (records, next, digest) = this.read(page).await?;
+                let (records, next, digest) = this.read(page, number == 0).await?;
                 if !seen.insert(digest) {
                     return Err(this.refuse("a page came twice; check the name of the paging parameter"));
                 }
@@ -124,7 +124,7 @@ impl Pager {
     }
 
     /// The records, the page after them, and what tells this page from others.
-    async fn read(&self, page: Page) -> Result<(Vec<String>, Option<Page>, u64)> {
+    async fn read(&self, page: Page, is_first: bool) -> Result<(Vec<String>, Option<Page>, u64)> {
         let (endpoint, paging) = (&self.endpoint, &self.paging);
         let query = Vec::from_iter(page.query.iter().map(|(name, value)| (name.as_str(), value.as_str())));
         let build =
@@ -153,8 +153,16 @@ impl Pager {
             object if object.starts_with('{') => object,
             other => format!("{{\"value\":{other}}}"),
         };
-        let mark =
-            paging.next.as_ref().map_or_else(|| linked(&reply.headers), |path| scalar(find(body, path)?));
+        let is_missing = |path: &&String| is_first && !path.ends_with('?') && find(body, path).is_none();
+        if let Some(path) = paging.next.as_ref().filter(is_missing) {
+            return Err(self.refuse(&format!(
+                "the reply has no `{path}` for `next`; write `{path}?` if the API leaves it out of a last page"
+            )));
+        }
+        let mark = paging
+            .next
+            .as_ref()
+            .map_or_else(|| linked(&reply.headers), |path| scalar(find(body, path.trim_end_matches('?'))?));
         if let Some(path) = paging.next.as_ref().filter(|_| {
             paging.next_parameter.is_none() && mark.as_ref().is_some_and(|mark| !mark.contains(['/', '?']))
         }) {

@@ -34,7 +34,7 @@ with_decoding! {
         path: String,
         /// Where the reply has its list, as keys with dots between them. By default it is the list.
         rows: Option<String>,
-        /// Where the reply has the next page's address or token. By default a `Link` header is followed.
+        /// Where the reply has the next page's address or token, with `?` after it if a last page leaves it out. By default a `Link` header is followed.
         next: Option<String>,
         /// The query parameter that takes that token.
         next_parameter: Option<String>,

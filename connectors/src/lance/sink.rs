@@ -23,7 +23,7 @@ use super::place::Place;
 use super::table::Table;
 use super::{history, upsert};
 use crate::lossless::lossless_cast;
-use crate::repeats::{WhenUnsure, input_mark, read_notes, write_notes};
+use crate::repeats::{FOREIGN_ROWS, WhenUnsure, input_mark, read_notes, write_notes};
 
 /// Writes a Lance dataset, exactly once. It is created if it is not there.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -39,6 +39,9 @@ pub struct LanceSink {
     /// For `upsert`, the columns that identify a row. A `window` has its own.
     #[serde(default)]
     key: OneOrMany<String>,
+    /// Whether the first append may add to rows that are there already. Otherwise it stops, since they may be a copy from another data folder.
+    #[serde(default)]
+    shared: bool,
     /// For an append that a failure left in doubt, once its version has been cleaned up. The default is `stop`.
     #[serde(default)]
     when_unsure: WhenUnsure,
@@ -231,6 +234,12 @@ impl Sink for Committer {
         let writer = format!("weir.{owner}.{instance}");
         if self.has_arrived(latest.as_ref(), &writer, epoch, &notes).await? {
             return Ok(());
+        }
+        if let Some(dataset) =
+            latest.as_ref().filter(|_| replaces && mode == Mode::Append && !self.config.shared)
+            && dataset.count_rows(None).boxed().await.map_err(|error| place.failure(error))? > 0
+        {
+            return Err(Error::Refused(format!("{place} {FOREIGN_ROWS}")));
         }
         let key = updates.as_ref().map_or(&self.config.key.0, |updates| &updates.key).clone();
         let given = Vec::from_iter(updates.iter().map(|updates| &updates.deleted).chain([&rows]).cloned());

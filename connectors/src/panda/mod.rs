@@ -45,10 +45,16 @@ fn table(
 ) -> Table {
     let panda = Panda::connect(&call.engine, &call.connection)?;
     let note = format!("`{}` gave {scope}", call.connection);
-    Ok(polled::table_with_note(note, layout.schema(), move |_| {
+    let is_narrow = scope.contains("only");
+    let scan = move |_| {
         let scope = scope.clone();
         read(Arc::clone(&panda)).map(move |records| layout.batch(&records?, &scope)).boxed()
-    }))
+    };
+    Ok(if is_narrow {
+        polled::table_with_note(note, layout.schema(), scan)
+    } else {
+        polled::table(note, layout.schema(), scan)
+    })
 }
 
 fn ids(texts: Vec<String>) -> Result<Vec<u64>> {

@@ -68,8 +68,8 @@ pub struct Summary {
     pub pipeline: String,
     pub epochs: u64,
     pub totals: Totals,
-    /// For each sink, the rows that this run gave it and the rows that now stand.
-    pub sinks: Vec<(String, u64, u64)>,
+    /// For each sink, the rows that this run gave it, and for a table the rows that now stand.
+    pub sinks: Vec<(String, u64, Option<u64>)>,
     pub findings: Vec<(String, Count)>,
 }
 
@@ -248,7 +248,13 @@ impl Run {
         self.owner.clean(&self.state, None)?;
         let sinks = self.graph.sinks.iter().filter_map(|sink| {
             let written = self.written.get(&sink.input).copied().unwrap_or(0);
-            Some((sink.name.clone(), written, self.state.histories.get(&sink.input)?.standing_rows()))
+            let standing = self.state.histories.get(&sink.input)?.standing_rows();
+            // Rows that an outside sink has taken may no longer be kept here.
+            Some((
+                sink.name.clone(),
+                written,
+                matches!(sink.destination, Destination::Table(_)).then_some(standing),
+            ))
         });
         Ok(Summary {
             pipeline: self.graph.name.clone(),

@@ -43,6 +43,29 @@ fn usage_reaches_clickhouse_and_spend_reaches_prometheus() {
         );
         assert_eq!(spend.sql(&query), expected);
     }
+    ledger.weir(&["run", "usage_to_clickhouse.yaml", "--data", "other"]).exits(1).says("`shared: true`");
+    assert_eq!(totals("warehouse.usage"), expected);
+    // `account` is a column outside the subquery, and a label inside it.
+    let acmes = "prometheus('metrics', 'llm_calls{account=\"acme\"}', now(), now(), '1s')";
+    for test in [
+        format!("EXISTS (SELECT 1 FROM {acmes} WHERE account = u.account)"),
+        format!("account IN (SELECT account FROM {acmes})"),
+    ] {
+        assert_eq!(
+            spend.sql(&format!("SELECT account FROM (VALUES ('acme'), ('other')) u(account) WHERE {test}")),
+            ["acme"]
+        );
+    }
+    ledger.write(
+        "p.yaml",
+        ledger
+            .read("usage_to_clickhouse.yaml")
+            .replace("type: clickhouse", "type: lance")
+            .replace("connection: warehouse, table", "path"),
+    );
+    ledger.weir(&["run", "p.yaml", "--data", "first"]).exits(0);
+    ledger.weir(&["run", "p.yaml", "--data", "second"]).exits(1).says("`shared: true`");
+    assert_eq!(totals("lance('usage')"), expected);
     ledger.weir(&["init", "spend_metrics"]).exits(0).says("copy what it lacks from weir.spend_metrics.yaml");
     assert!(ledger.read("weir.yaml").contains(&database.server.url()));
 }

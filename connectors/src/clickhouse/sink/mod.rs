@@ -22,7 +22,7 @@ use self::window::Moment;
 use super::kind::declare;
 use super::server::{Purpose, Server};
 use super::syntax::TableName;
-use crate::repeats::{WhenUnsure, input_mark, read_notes, write_notes};
+use crate::repeats::{FOREIGN_ROWS, WhenUnsure, input_mark, read_notes, write_notes};
 
 /// Inserts rows into a ClickHouse table, exactly once. It creates the table, or checks the one that is there.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -38,6 +38,9 @@ pub struct ClickHouseSink {
     /// Whether to keep a `window`'s latest rows in a ReplacingMergeTree, which readers must query with `FINAL`.
     #[serde(default)]
     updates: bool,
+    /// Whether the first delivery may add to rows that are there already. Otherwise it stops, since they may be a copy from another data folder.
+    #[serde(default)]
+    shared: bool,
     /// For an insert that a failure left in doubt, once the table has forgotten its token. The default is `stop`.
     #[serde(default)]
     when_unsure: WhenUnsure,
@@ -86,6 +89,7 @@ impl SinkConfig for ClickHouseSink {
             order_by,
             edge: input.edge,
             updates: self.updates,
+            shared: self.shared,
             when_unsure: self.when_unsure,
         }))
     }
@@ -97,6 +101,7 @@ struct Inserter {
     order_by: Vec<String>,
     edge: Edge,
     updates: bool,
+    shared: bool,
     when_unsure: WhenUnsure,
 }
 
@@ -202,6 +207,10 @@ impl Sink for Inserter {
             return Err(table.refusal(
                 "has rows from this sink under another `table` or `input`, and would get them again; undo that change, or empty it",
             ));
+        }
+        let is_untried = notes.done == 0 && notes.begun.is_none();
+        if replaces && is_untried && !self.updates && !self.shared && !table.is_empty {
+            return Err(table.refusal(FOREIGN_ROWS));
         }
         notes.table.clone_from(&table.identity);
         let parts = match updates {
